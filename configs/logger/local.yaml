@@ -1,0 +1,2 @@
+# The files in the run folder, which are always written.
+name: local

@@ -1,0 +1,2 @@
+# Gated recurrent unit.
+name: gru

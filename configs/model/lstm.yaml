@@ -1,0 +1,2 @@
+# Long short-term memory.
+name: lstm

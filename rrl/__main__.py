@@ -1,0 +1,3 @@
+from rrl.cli import main
+
+raise SystemExit(main())

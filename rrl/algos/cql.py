@@ -1,0 +1,138 @@
+"""Conservative Q-learning with memory, for continuous actions. docs/cql.md gives the losses as formulas."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rrl.algos.cql_config import CQLConfig
+from rrl.algos.multipliers import Multiplier
+from rrl.algos.optim import adam, descend, follow, target_of
+from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps
+from rrl.losses.imitation import imitation_weight
+from rrl.losses.masked import masked_mean, masked_mse, masked_std
+from rrl.losses.td import td_loss, td_target
+from rrl.nn.encoder import ModelConfig
+from rrl.nn.heads import greedy_action, mlp, sample_actions
+from rrl.nn.networks import Actor, Critic
+from rrl.policy import Policy
+from rrl.types import Batch, Scales, Spec
+
+SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
+FIRST_TEMPERATURE = 0.1
+ERROR_SMOOTHING = 0.01
+SMALLEST_Q_SPREAD = 0.01  # a flat critic must not blow up the actor's loss
+
+Terms = dict[str, Tensor]
+
+
+class CQL(nn.Module):
+    behavior_error: Tensor
+
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig, device: torch.device) -> None:
+        super().__init__()
+        self.config, self.scales, self.action_size = config, scales, spec.actions.size
+        self.actor = Actor(spec, model, scales)
+        self.critic = Critic(spec, model, scales)
+        self.target = target_of(self.critic)
+        self.temperature = Multiplier(FIRST_TEMPERATURE)
+        self.lagrange = Multiplier(1.0)
+        # Predicts the logged action. How well it can sets the weight of imitation.
+        self.behavior = mlp(self.actor.encoder.output_size, model.head_sizes[:1], self.action_size)
+        self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
+        self.to(device)
+        self.optimizer = adam(
+            [
+                (self.actor.encoder, config.actor_lr * config.memory_lr_scale),
+                (self.actor.head, config.actor_lr),
+                (self.temperature, config.actor_lr),
+                (self.critic.encoder, config.critic_lr * config.memory_lr_scale),
+                (self.critic.head, config.critic_lr),
+                (self.lagrange, config.critic_lr),
+                (self.behavior, config.critic_lr),
+            ]
+        )
+
+    def policy(self) -> Policy:
+        return Policy.of(self.actor)
+
+    def update(self, batch: Batch) -> Terms:
+        losses, metrics = self.losses(batch)
+        descend(self.optimizer, losses)
+        follow(self.target, self.critic, self.config.tau)
+        self.temperature.keep_in_range()
+        self.lagrange.keep_in_range()
+        if self.config.imitation:
+            self.behavior_error.lerp_(losses["behavior_loss"].detach(), ERROR_SMOOTHING)
+        return {name: value.detach() for name, value in (losses | metrics).items()}
+
+    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+        """The terms to minimise, and further figures to log. Each history is encoded once."""
+        actor_features = self.actor.encoder.encode(batch)  # [B, T+1, F]
+        pi = self.actor.head(actor_features)  # [B, T+1, 2A]
+        features = self.critic.encoder.encode(batch)[:, :-1]  # [B, T, F]
+        actions, log_prob = sample_actions(pi, 1)  # [B, T+1, 1, A], [B, T+1, 1]
+
+        q = self.critic.head(features, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
+        target = self._target(batch, actions[:, 1:])
+        penalise = self._exact_penalty if self.config.penalty == "exact" else self._sampled_penalty
+        penalty = penalise(features, pi.detach(), q, batch.mask)
+        losses = {
+            "td_loss": td_loss(q, target.expand_as(q), batch.mask.expand_as(q)),
+            "penalty_loss": self.config.penalty_weight * self.lagrange() * penalty,
+        }
+        metrics = {"q": masked_mean(q.mean(0), batch.mask), "penalty": penalty}
+        if self.config.lagrange_threshold is not None:
+            losses["lagrange_loss"] = self.lagrange.loss(penalty - self.config.lagrange_threshold)
+            metrics["lagrange"] = self.lagrange()
+
+        # The actor climbs the critic without training it.
+        value = self.critic.head(features.detach(), actions[:, :-1], frozen=True).amin(0).squeeze(-1)
+        entropy = -masked_mean(log_prob[:, :-1, 0], batch.mask)
+        losses["actor_loss"] = -masked_mean(value, batch.mask) - self.temperature() * entropy
+        losses["temperature_loss"] = self.temperature.loss(-self.action_size - entropy)
+        metrics |= {"entropy": entropy, "temperature": self.temperature()}
+
+        if self.config.imitation:
+            weight = self.config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
+            spread = masked_std(value.detach(), batch.mask).clamp(min=SMALLEST_Q_SPREAD)
+            guess = self.behavior(actor_features[:, :-1].detach()).tanh()
+            losses["actor_loss"] = losses["actor_loss"] / spread
+            losses["imitation_loss"] = weight * masked_mse(greedy_action(pi[:, :-1]), batch.actions, batch.mask)
+            losses["behavior_loss"] = masked_mse(guess, batch.actions, batch.mask)
+            metrics["imitation_weight"] = weight
+        return losses, metrics
+
+    @torch.no_grad()
+    def _target(self, batch: Batch, next_actions: Tensor) -> Tensor:
+        """`[B, T]`, from the lower twin at `next_actions` `[B, T, 1, A]`, with no entropy in the backup."""
+        next_features = self.target.encoder.encode(batch)[:, 1:]
+        next_value = self.target.head(next_features, next_actions).amin(0).squeeze(-1)
+        rewards = self.config.scale_rewards(batch.rewards, self.scales)
+        return td_target(rewards, batch.terminated, next_value, self.config.gamma)
+
+    def _candidates(self, pi: Tensor, next_pi: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions `[..., 3n, A]` and log-densities `[..., 3n]`: uniform, from π now, and from π a step on."""
+        now, now_density = sample_actions(pi, self.config.num_repeat_actions)
+        later, later_density = sample_actions(next_pi, self.config.num_repeat_actions)
+        uniform = 2 * torch.rand_like(now) - 1
+        uniform_density = torch.full_like(now_density, -self.action_size * math.log(2))
+        return torch.cat([uniform, now, later], -2), torch.cat([uniform_density, now_density, later_density], -1)
+
+    def _exact_penalty(self, features: Tensor, pi: Tensor, q: Tensor, mask: Tensor) -> Tensor:
+        """The published penalty. All candidates are scored on the present history."""
+        candidates, log_density = self._candidates(pi[:, :-1], pi[:, 1:])
+        scores = self.critic.head(features, candidates) - log_density  # [2, B, T, 3n]
+        return masked_mean(cql_penalty(scores, q).mean(0), mask)
+
+    def _sampled_penalty(self, features: Tensor, pi: Tensor, q: Tensor, mask: Tensor) -> Tensor:
+        """Its value and gradient without bias, from S of the steps and one candidate for each twin."""
+        steps = draw_steps(mask.flatten(), math.ceil(SAMPLED_SHARE * mask.numel()))
+        features, q = features.flatten(0, 1)[steps], q.flatten(1)[:, steps]  # [S, F], [2, S]
+        with torch.no_grad():
+            candidates, log_density = self._candidates(*(p.flatten(0, 1)[steps] for p in (pi[:, :-1], pi[:, 1:])))
+            scores = self.critic.head(features, candidates) - log_density  # [2, S, 3n]
+            drawn = candidates.take_along_dim(draw_from_softmax(scores).T[..., None], 1)  # [S, 2, A]
+        drawn_q = self.critic.head(features, drawn).diagonal(dim1=0, dim2=2).T  # [2, S]: each twin at its own draw
+        penalty = cql_penalty(scores, q) + drawn_q - drawn_q.detach()  # the scores' value, the draw's gradient
+        return masked_mean(penalty.mean(0), mask.flatten()[steps])

@@ -1,0 +1,34 @@
+"""Optimiser steps and target networks, shared by the algorithms."""
+
+import copy
+from collections.abc import Iterable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
+    """One optimiser for several modules, each at its own rate. They must be on their device already."""
+    groups = [{"params": list(module.parameters()), "lr": rate} for module, rate in rates]
+    on_meta = any(p.is_meta for group in groups for p in group["params"])  # which has no fused kernel
+    return torch.optim.Adam(groups, fused=not on_meta)
+
+
+def descend(optimizer: torch.optim.Optimizer, losses: dict[str, Tensor]) -> None:
+    """One backward pass for all the losses; each has detached what it must not train."""
+    optimizer.zero_grad()
+    torch.autograd.backward(list(losses.values()))
+    optimizer.step()
+
+
+def target_of(network: Network) -> Network:
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def follow(target: nn.Module, online: nn.Module, tau: float) -> None:
+    """Move the target's weights a share `tau` of the way to the online network's."""
+    torch._foreach_lerp_(list(target.parameters()), list(online.parameters()), tau)

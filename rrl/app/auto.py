@@ -1,0 +1,40 @@
+"""The settings that are left null for the data to choose. docs/configuration.md has the table."""
+
+import copy
+import math
+
+from rrl.app.schema import Settings
+from rrl.types import Spec
+
+SMALL_TASK = 10  # numbers in an observation, hidden ones included, and an action together
+
+# key: (small task, large task)
+BY_SIZE = {
+    "model.hidden_size": (64, 128),
+    "model.head_sizes": ([128, 128], [256, 256]),
+    "train.batch_size": (32, 64),
+    "train.steps": (10_000, 100_000),
+    "eval.every": (1_000, 5_000),
+    "algo.actor_lr": (1e-3, 3e-4),
+    "algo.critic_lr": (1e-3, 3e-4),
+    "algo.memory_lr_scale": (1.0, 0.3),
+    "algo.tau": (0.02, 0.01),
+    "algo.penalty_weight": (0.1, 1.0),
+}
+FOR_CONTINUOUS = {"model.previous_action": False}
+FOR_DISCRETE = {"model.previous_action": True}
+
+
+def is_small(spec: Spec) -> bool:
+    return math.prod(spec.observation_shape) + spec.actions.size <= SMALL_TASK
+
+
+def fill(settings: Settings, spec: Spec | None) -> Settings:
+    """A copy with the nulls chosen. With no `spec` yet, any valid choice serves to check the other keys."""
+    choices = {key: pair[spec is not None and not is_small(spec)] for key, pair in BY_SIZE.items()}
+    filled = copy.deepcopy(settings)
+    for path, value in (choices | (FOR_DISCRETE if spec and spec.discrete else FOR_CONTINUOUS)).items():
+        section, key = path.split(".")
+        if isinstance(filled.get(section), dict) and filled[section].get(key, "absent") is None:
+            filled[section][key] = copy.copy(value)
+    return filled

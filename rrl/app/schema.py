@@ -1,0 +1,114 @@
+"""The config's schema, and the check of plain settings against it."""
+
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rrl.algos import ALGORITHMS
+from rrl.data import d4rl
+from rrl.errors import UserError, require, suggest
+from rrl.nn.encoder import ModelConfig
+from rrl.runtime.loop import TrainConfig
+from rrl.runtime.rollout import EvalConfig
+
+Settings = dict[str, Any]
+"""A config as nested plain dicts: not yet checked, and with nulls that the data has yet to fill."""
+
+Section = TypeVar("Section")
+_TYPE_NAMES = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    list[int]: "a list of whole numbers, such as [2,3]",
+}
+
+
+@dataclass
+class EnvConfig:
+    id: str | None
+    kwargs: dict[str, Any]
+    dataset: str | None
+    observe: Any
+    observe_sets: dict[str, Any]
+    action_type: str | None
+    d4rl_scale: str | None
+
+    def __post_init__(self) -> None:
+        require(self.action_type in (None, "discrete", "continuous"), "env.action_type is discrete or continuous.")
+        require(self.d4rl_scale in (None, *d4rl.SCALES), f"env.d4rl_scale is one of {', '.join(d4rl.SCALES)}.")
+        if isinstance(self.observe, str) and self.observe not in self.observe_sets:
+            hint = suggest(self.observe, self.observe_sets) if self.observe_sets else "Only presets define names."
+            raise UserError(f"env.observe={self.observe} is not defined. {hint} Indices always work: [0,1].")
+        seen = self.observed
+        require(
+            seen is None or (isinstance(seen, list) and seen and all(type(index) is int for index in seen)),
+            f"env.observe must be null, a name, or a list of indices such as [0,1], not {seen}.",
+        )
+
+    @property
+    def observed(self) -> list[int] | None:
+        return self.observe_sets[self.observe] if isinstance(self.observe, str) else self.observe
+
+
+@dataclass
+class LoggerConfig:
+    name: str
+
+    def __post_init__(self) -> None:
+        require(self.name == "local", f"There is no logger {self.name!r}. Use logger=local.")
+
+
+@dataclass
+class Config:
+    algo: Any  # the schema that ALGORITHMS gives for its name
+    model: ModelConfig
+    env: EnvConfig
+    train: TrainConfig
+    eval: EvalConfig
+    logger: LoggerConfig
+    device: str
+    seed: int
+    out: str | None
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**63, "seed must be 0 or more, and below 2**63.")
+
+
+def check(settings: Settings) -> Config:
+    """The typed config, or an error that names the key."""
+    name = settings["algo"].get("name") if isinstance(settings.get("algo"), dict) else None
+    require(name in ALGORITHMS, f"There is no algorithm {name!r}. {suggest(str(name), ALGORITHMS)}")
+    schemas = {field.name: field.type for field in fields(Config)} | {"algo": ALGORITHMS[str(name)].schema}
+    sections = {key: schema for key, schema in schemas.items() if hasattr(schema, "__dataclass_fields__")}
+    known = [
+        *schemas,
+        *(f"{key}.{field.name}" for key, schema in sections.items() for field in fields(cast(Any, schema))),
+    ]
+    for key, value in settings.items():
+        for path in [f"{key}.{inner}" for inner in value] if key in sections and isinstance(value, dict) else [key]:
+            if path not in known:
+                by_ending = [full for full in known if full.endswith("." + path.split(".")[-1])]
+                hint = f"Did you mean {by_ending[0]}?" if by_ending else suggest(path, known, "rrl train --cfg job")
+                raise UserError(f"There is no key {path}. {hint}")
+    built = {key: _build(cast(type, schema), settings.get(key), f"{key}.") for key, schema in sections.items()}
+    return _build(Config, settings, "", built)
+
+
+def _build(schema: type[Section], values: Any, prefix: str, built: dict[str, Any] | None = None) -> Section:
+    require(isinstance(values, dict), f"{prefix[:-1]} is a group of keys. Set one of them: {prefix}KEY=VALUE.")
+    node, arguments = OmegaConf.structured(schema), dict(built or {})
+    plain = [field for field in fields(cast(Any, schema)) if field.name not in arguments]
+    for field in plain:
+        require(field.name in values, f"{prefix}{field.name} is missing from the config.")
+        try:
+            node[field.name] = values[field.name]
+            value = node[field.name]
+            arguments[field.name] = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
+        except OmegaConfBaseException as error:
+            kinds = (name for kind, name in _TYPE_NAMES.items() if field.type in (kind, cast(Any, kind) | None))
+            wanted = next(kinds, "a mapping, such as {name: value}")
+            raise UserError(f"{prefix}{field.name} must be {wanted}, not {values[field.name]!r}.") from error
+    return schema(**arguments)

@@ -1,0 +1,108 @@
+"""From `key=value` arguments and YAML files to plain settings, through Hydra."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rrl.app.catalog import CONFIG_DIR
+from rrl.app.schema import Settings
+from rrl.errors import UserError, first_line, require, suggest
+
+PATH_KEYS = ("out", "run", "env.dataset")
+
+
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    """Values by dotted key, in Hydra's grammar. A path is taken as typed, commas and all."""
+    values: dict[str, Any] = {}
+    for argument in arguments:
+        key, equals, text = argument.lstrip("+").partition("=")
+        require(equals and key, f"{argument!r} is not key=value. See rrl --help.")
+        require(text, f"{key}= has no value. Write {key}=null for none.")
+        quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+        if key in PATH_KEYS and text != "null":
+            values[key] = text[1:-1] if quoted else text
+            continue
+        try:
+            (override,) = OverridesParser.create().parse_overrides([f"{key}={text}"])
+        except HydraException as error:
+            raise UserError(
+                f"{argument!r} cannot be read: {first_line(error)}. Check its brackets and quotes."
+            ) from error
+        require(
+            not override.is_sweep_override(),
+            f"{argument} gives several values. A list needs brackets: [{text}].",
+        )
+        values[key] = override.value()
+    return values
+
+
+def compose(values: dict[str, Any], config_dir: str | None = None) -> Settings:
+    """The built-in configs, then the user's, then `values`. A key that names a group picks a file of it."""
+    # Hydra's loader is used directly, as its public entry points keep global state that belongs to the caller.
+    search_path = create_config_search_path(f"file://{CONFIG_DIR}")
+    if config_dir is not None:
+        folder = Path(config_dir).expanduser().absolute()
+        require(folder.is_dir(), f"--config-dir {folder} is not a folder.")
+        search_path.prepend("user", f"file://{folder}")  # first, so that a user's file wins over a built-in
+    loader = ConfigLoaderImpl(search_path)
+    picks, rest = [], {}
+    for key, value in values.items():
+        if "/" in key or "." in key or not (options := loader.get_group_options(key)):
+            rest[key] = value
+        elif not (key == "env" and value is None):
+            require(value in options, f"There is no {key}={value}. {suggest(str(value), options, 'rrl --help')}")
+            picks.append(f"{'' if (CONFIG_DIR / key).is_dir() else '+'}{key}={value}")
+    with _explained():
+        config = loader.load_configuration("rrl", picks, RunMode.RUN)
+        OmegaConf.set_struct(config, False)
+        del config["hydra"]
+        return _apply(config, rest)
+
+
+def load(path: Path, values: dict[str, Any]) -> Settings:
+    """A run's saved config, with `values` set in it."""
+    with _explained():
+        config = OmegaConf.load(path)
+        require(isinstance(config, DictConfig), f"{path} is not a config. Copy the run again.")
+        return _apply(cast(DictConfig, config), values)
+
+
+def to_yaml(settings: Settings) -> str:
+    return OmegaConf.to_yaml(settings)
+
+
+def require_only(values: dict[str, Any], allowed: Sequence[str], command: str) -> None:
+    for key in values:
+        require(
+            any(key == name or key.startswith(f"{name}.") for name in allowed),
+            f"rrl {command} does not take {key}. It takes {', '.join(allowed)}.",
+        )
+
+
+def _apply(config: DictConfig, values: dict[str, Any]) -> Settings:
+    """Unknown keys are let in here, for the schema to name."""
+    for key, value in values.items():
+        OmegaConf.update(config, key, value, merge=isinstance(value, dict))
+    return cast(Settings, OmegaConf.to_container(config, resolve=True))
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except yaml.YAMLError as error:
+        raise UserError(f"A config file is not valid YAML: {' '.join(str(error).split())}") from error
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        raise UserError(f"The config cannot be put together: {first_line(error)}.") from error

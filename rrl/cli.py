@@ -1,0 +1,81 @@
+"""The `rrl` command: picks the subcommand, and turns errors into a line or two and an exit status."""
+
+import sys
+import textwrap
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from rrl.app.catalog import choices
+from rrl.errors import DivergedError, Interrupted, UserError, require, say, suggest
+
+COMMANDS = {"train": "rrl.app.train", "resume": "rrl.app.resume", "eval": "rrl.app.evaluate"}
+
+HELP = """\
+rrl trains policies with memory from logged data.
+
+Commands
+  rrl train  KEY=VALUE ...     learn a policy into a new run folder
+      --cfg job                print every key and its value, and stop
+      --config-dir FOLDER      also look there for env/, algo/ and model/ files
+  rrl resume run=RUN [train.steps=N]
+                               continue a run exactly where it stopped
+  rrl eval   run=RUN [eval.episodes=N] [env.id=ID] [seed=N] [json=true]
+                               play its policy in the simulator
+
+Choices
+  algo=   {algo}
+  model=  {model}
+
+Presets
+{env}
+
+Examples
+  rrl train algo=cql env=pendulum-mixed env.observe=positions    # no download
+  rrl train algo=cql env=halfcheetah-medium device=cuda:0        # a public data set
+  rrl train algo=cql env.dataset=logs.hdf5 model=gru out=my-run  # your own file
+  rrl eval run=my-run env.id=Pendulum-v1 eval.episodes=100
+"""
+
+
+def help_text() -> str:
+    presets = textwrap.fill(
+        ", ".join(choices("env")),
+        100,
+        initial_indent="  env=    ",
+        subsequent_indent=" " * 10,
+        break_on_hyphens=False,
+    )
+    return HELP.format(algo=", ".join(choices("algo")), model=", ".join(choices("model")), env=presets)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not arguments or arguments[0] == "help" or {"-h", "--help"} & set(arguments):
+        print(help_text(), end="")
+        return 0
+    if arguments[0] == "--version":
+        print(f"rrl {version('rrl')}")
+        return 0
+    try:
+        command = arguments[0]
+        require(command in COMMANDS, f"There is no command {command!r}. {suggest(command, COMMANDS)}")
+        import_module(COMMANDS[command]).main(arguments[1:])
+    except UserError as error:
+        return _fail(f"error: {error}", 2)
+    except OSError as error:
+        if error.filename is None:  # not a matter of the user's files
+            raise
+        return _fail(f"error: {error.filename}: {error.strerror}. Check the path and its permissions.", 2)
+    except DivergedError as error:
+        return _fail(f"error: {error}", 1)
+    except Interrupted as stop:
+        return _fail(str(stop), 128 + stop.signal_number)
+    except KeyboardInterrupt:
+        return _fail("Stopped.", 130)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    say(message)
+    return status

@@ -1,0 +1,64 @@
+"""Episodes, the one form that every reader produces, and a data set: episodes with what is known of them."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """E episodes of S steps in all, laid end to end. An episode of T steps has T+1 observations.
+
+    Where an episode ends (the history is reset) and where it terminates (nothing is bootstrapped) are
+    separate facts: a time limit is the first alone, and a goal that the agent stays in is the second.
+    """
+
+    observations: np.ndarray  # [S+E, *observation_shape]
+    actions: np.ndarray  # [S, *action_shape], as logged
+    rewards: np.ndarray  # [S]
+    terminated: np.ndarray  # [S] bool
+    lengths: np.ndarray  # [E]
+    complete: np.ndarray  # [E] bool: false where the last observation is only a copy of the one before
+
+    @property
+    def first_steps(self) -> np.ndarray:
+        """`[E]`: where each episode starts in the per-step arrays."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def first_frames(self) -> np.ndarray:
+        """`[E]`: where each episode starts in `observations`."""
+        return self.first_steps + np.arange(len(self.lengths))
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.rewards.astype(np.float64), self.first_steps)
+
+    @property
+    def learnable_lengths(self) -> np.ndarray:
+        """`[E]`: the lengths, less a last step that neither terminates nor has a successor to bootstrap from."""
+        return self.lengths - ~(self.complete | self.terminated[self.first_steps + self.lengths - 1])
+
+
+class ScoreScale(NamedTuple):
+    """The returns that count as 0 and 100, and whose they are."""
+
+    name: str
+    low: float
+    high: float
+
+    def score(self, mean_return: float) -> float:
+        return 100 * (mean_return - self.low) / (self.high - self.low)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    episodes: Episodes
+    sha256: str  # of the files that hold the arrays
+    action_space: gym.Space | None = None  # where the file declares it
+    action_type: str | None = None  # where the file declares only this much
+    env_id: str | None = None  # the simulator that the file names; never made from here
+    score_scale: ScoreScale | None = None
+    notes: list[str] = field(default_factory=list)  # the rules that reading applied

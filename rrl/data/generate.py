@@ -1,0 +1,64 @@
+"""The small data sets that rrl records on first use, as ordinary Minari sets."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium as gym
+import minari
+import numpy as np
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+from tqdm import trange
+
+from rrl.envs.scripted import balance, swing_up
+
+
+class Recipe(NamedTuple):
+    env_id: str
+    controller: Callable[[np.ndarray], np.ndarray]
+    random_share: float  # of the actions are drawn uniformly instead
+    episodes: int
+
+
+# Runs are resumed against these sets, so a changed recipe needs a new version in its id.
+RECIPES = {
+    "rrl/pendulum/mixed-v0": Recipe("Pendulum-v1", swing_up, random_share=0.6, episodes=200),
+    "rrl/cartpole/mixed-v0": Recipe("CartPole-v1", balance, random_share=0.6, episodes=400),
+}
+
+
+def generate(dataset_id: str, folder: Path) -> None:
+    """Write the set's `data` folder."""
+    recipe = RECIPES[dataset_id]
+    folder.mkdir(parents=True)
+    with gym.make(recipe.env_id) as env:
+        storage = MinariStorage.new(folder, env.observation_space, env.action_space, env.spec)
+        storage.update_episodes(_record(env, recipe, f"Generating {dataset_id}"))
+    description = f"A scripted controller whose action is random with probability {recipe.random_share}."
+    storage.update_metadata(
+        {"dataset_id": dataset_id, "minari_version": minari.__version__, "description": description}
+    )
+
+
+def _record(env: gym.Env, recipe: Recipe, title: str) -> Iterator[EpisodeBuffer]:
+    rng = np.random.default_rng(0)
+    env.action_space.seed(1)
+    for seed in trange(recipe.episodes, desc=title, unit="episode", leave=False, disable=None):
+        observations, steps, done = [env.reset(seed=seed)[0]], [], False
+        while not done:
+            explore = rng.random() < recipe.random_share
+            action = env.action_space.sample() if explore else recipe.controller(observations[-1])
+            observation, reward, terminated, truncated, _ = env.step(action)
+            observations.append(observation)
+            steps.append((action, reward, terminated, truncated))
+            done = terminated or truncated
+        actions, rewards, terminations, truncations = map(np.array, zip(*steps, strict=True))
+        yield EpisodeBuffer(
+            seed=seed,
+            observations=np.array(observations),
+            actions=actions,
+            rewards=rewards,
+            terminations=terminations,
+            truncations=truncations,
+        )

@@ -1,0 +1,82 @@
+"""The local folder of Minari sets. A set that is missing is downloaded or generated, and appears whole."""
+
+import os
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+from huggingface_hub import HfApi
+from minari.storage import get_dataset_path
+from minari.storage.remotes import DEFAULT_REMOTE, get_cloud_storage
+
+from rrl.data.generate import RECIPES, generate
+from rrl.data.readers.hdf5 import opens
+from rrl.data.readers.minari_set import METADATA
+from rrl.errors import UserError, first_line, require, say, suggest
+
+TIMEOUT = 8.0  # seconds for the hub's first answer
+
+
+def is_stored(dataset_id: str) -> bool:
+    return _whole(get_dataset_path(dataset_id) / "data")
+
+
+def fetch_minari(dataset_id: str) -> Path:
+    """The set's `data` folder."""
+    folder = get_dataset_path(dataset_id) / "data"
+    if _whole(folder):
+        return folder
+    generated = dataset_id.startswith("rrl/")
+    require(
+        not generated or dataset_id in RECIPES,
+        f"rrl generates no {dataset_id}. {suggest(dataset_id, RECIPES)}",
+    )
+    # Minari skips hidden folders, so it never sees a set that is half there.
+    staging = get_dataset_path() / ".rrl-partial" / dataset_id.replace("/", "--")
+    staging.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{staging}.lock"):
+        if not _whole(folder):  # another run may have fetched it meanwhile
+            staged = staging / dataset_id / "data"
+            if generated:
+                shutil.rmtree(staged, ignore_errors=True)
+                generate(dataset_id, staged)
+            else:
+                _download(dataset_id, staging, folder)
+            if folder.exists():
+                _set_aside(folder)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(staged, folder)
+        shutil.rmtree(staging, ignore_errors=True)
+    return folder
+
+
+def _whole(folder: Path) -> bool:
+    """False for what a cut download leaves. Arrow sets have a folder for each episode."""
+    return (folder / METADATA).is_file() and (opens(folder / "main_data.hdf5") or (folder / "0").is_dir())
+
+
+def _set_aside(folder: Path) -> None:
+    """A damaged copy may still be somebody's only one."""
+    names = (folder.with_name(f".damaged-{number}") for number in range(len(list(folder.parent.iterdir()))))
+    aside = next(name for name in names if not name.exists())
+    folder.rename(aside)
+    say(f"The copy in {folder} was incomplete; it is now in {aside}")
+
+
+def _download(dataset_id: str, staging: Path, folder: Path) -> None:
+    """Files that an earlier attempt finished stay in `staging`, and are not fetched again."""
+    try:
+        kind, owner = os.environ.get("MINARI_REMOTE", DEFAULT_REMOTE).split("://", 1)
+        if kind == "hf":  # the download itself retries a dead server for a long time
+            HfApi().dataset_info(f"{owner}/{dataset_id.split('/')[0]}", revision="main", timeout=TIMEOUT)
+        say(f"Downloading {dataset_id}")
+        get_cloud_storage().download_dataset(dataset_id, staging)
+        if not _whole(staging / dataset_id / "data"):
+            shutil.rmtree(staging)
+            raise OSError("the server has no whole set of that name")
+    except Exception as error:  # the hub client, its HTTP library and Minari each have their own
+        state = "is cut or damaged" if folder.exists() else "is not on this machine"
+        raise UserError(
+            f"{dataset_id} {state}, and could not be downloaded ({first_line(error)}).\n"
+            f"Run again when the network is back, or put main_data.hdf5 and {METADATA} in {folder}"
+        ) from error

@@ -1,0 +1,89 @@
+"""D4RL's HDF5 layout, and d3rlpy's variant of it: flat arrays with one row a step."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from rrl.data import checks
+from rrl.data.episodes import Dataset
+from rrl.data.rows import Rows, split_episodes
+from rrl.errors import UserError, first_line, require
+from rrl.storage import sha256
+
+REQUIRED = ("observations", "actions", "rewards", "terminals")
+OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
+
+
+def opens(path: Path) -> bool:
+    """Whether the file is there and whole. HDF5 records its own length, so a cut file does not open."""
+    try:
+        h5py.File(path, "r").close()
+    except OSError:
+        return False
+    return True
+
+
+def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:
+    try:
+        with h5py.File(path, "r") as file:
+            entries = _entries(path, file)
+            arrays = {name: _array(entries[name]) for name in REQUIRED + OPTIONAL if name in entries}
+            declared = entries["discrete_action"][()] if "discrete_action" in entries else None
+    except (OSError, KeyError, RuntimeError, UnicodeError) as error:
+        raise UserError(f"{path} cannot be read ({first_line(error)}). If it is cut, copy it again.") from error
+    episodes, notes = split_episodes(_rows(path, arrays), time_limit)
+    action_type = None if declared is None else "discrete" if np.all(declared) else "continuous"
+    return Dataset(episodes, sha256([path]), action_type=action_type, notes=notes)
+
+
+def _entries(path: Path, file: h5py.File) -> dict[str, h5py.Dataset]:
+    """The arrays that rrl uses, by their lower-case names, once all are known to have the same rows."""
+    entries = {}
+    for key in file:
+        name = key.strip().lower()
+        if name in (*REQUIRED, *OPTIONAL, "discrete_action"):
+            require(name not in entries, f"{path} has two arrays named {name}, in different cases. Remove one.")
+            require(isinstance(file[key], h5py.Dataset), f"{path}: {key} is a group, but must be one array.")
+            entries[name] = file[key]
+    missing = [name for name in REQUIRED if name not in entries]
+    require(
+        not missing,
+        f"{path} has no {', '.join(missing)}. D4RL's layout needs {', '.join(REQUIRED)}; "
+        f"the file starts with {', '.join(list(file)[:8]) or 'nothing'}.",
+    )
+    counts = {name: (entry.shape or (0,))[0] for name, entry in entries.items() if name != "discrete_action"}
+    listed = ", ".join(f"{name} {count:,}" for name, count in counts.items())
+    require(len(set(counts.values())) == 1, f"{path} needs one row a step in every array, but has {listed}.")
+    require(counts["rewards"], f"{path} has no rows.")
+    return entries
+
+
+def _array(entry: h5py.Dataset) -> np.ndarray:
+    if h5py.check_string_dtype(entry.dtype):
+        return entry.asstr("utf-8")[()].astype(str)
+    array = entry[()]
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _rows(path: Path, arrays: dict[str, np.ndarray]) -> Rows:
+    def flags(name: str) -> np.ndarray:
+        return checks.flags(f"{path}: {name}", arrays[name])
+
+    def frames(name: str) -> np.ndarray:
+        array = checks.numbers(f"{path}: {name}", arrays[name])
+        return array[:, None] if array.ndim == 1 else array
+
+    observations, actions = frames("observations"), arrays["actions"]
+    successors = frames("next_observations") if "next_observations" in arrays else None
+    if successors is not None and successors.shape != observations.shape:
+        raise UserError(f"{path}: next_observations is {successors.shape}, but observations {observations.shape}.")
+    return Rows(
+        observations=observations,
+        actions=actions if actions.dtype.kind == "U" else checks.numbers(f"{path}: actions", actions),
+        rewards=checks.scalars(f"{path}: rewards", arrays["rewards"]),
+        terminated=flags("terminals"),
+        truncated=flags("timeouts") if "timeouts" in arrays else None,
+        episode_ends=flags("episode_terminals") if "episode_terminals" in arrays else None,
+        next_observations=successors,
+    )

@@ -1,0 +1,91 @@
+"""Minari data sets, read through the minari library."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import minari
+import numpy as np
+
+from rrl.data import checks
+from rrl.data.episodes import Dataset, Episodes, ScoreScale
+from rrl.errors import UserError, first_line, install_line, require
+from rrl.storage import sha256
+
+METADATA = "metadata.json"
+
+
+def data_folder(path: Path) -> Path | None:
+    """The `data` folder of the Minari set that `path` is, holds or lies in."""
+    if path.is_file():
+        candidates = [path.parent] if path.name in (METADATA, "main_data.hdf5") else []
+    else:
+        candidates = [path / "data", path]
+    return next((folder for folder in candidates if (folder / METADATA).is_file()), None)
+
+
+def read_minari(folder: Path) -> Dataset:
+    try:
+        metadata = json.loads((folder / METADATA).read_bytes())
+        # For a missing space, Minari would call whatever entry point the metadata names.
+        require(
+            "observation_space" in metadata and "action_space" in metadata,
+            f"{folder / METADATA} lacks observation_space or action_space, and rrl will not run the code it "
+            "names to find them. Save the set again with Minari 0.5 or later.",
+        )
+        source = minari.MinariDataset(folder)
+        require(
+            isinstance(source.observation_space, gym.spaces.Box)
+            and isinstance(source.action_space, gym.spaces.Box | gym.spaces.Discrete),
+            f"{folder} has {type(source.observation_space).__name__} observations and "
+            f"{type(source.action_space).__name__} actions; rrl needs Box, and Box or Discrete.",
+        )
+        episodes = _episodes(folder, source)
+        scale = _score_scale(metadata)
+    except UserError:
+        raise
+    except ImportError as error:
+        raise UserError(f"{folder} is stored with Arrow. Install its reader: {install_line('arrow')}") from error
+    except Exception as error:  # Minari meets a damaged set with asserts and errors of every kind
+        raise UserError(f"{folder} cannot be read ({first_line(error)}). If it is cut, copy it again.") from error
+    require(
+        metadata["data_format"] == "hdf5" or len(episodes.rewards) == source.total_steps,
+        f"Minari returned {len(episodes.rewards):,} of the {source.total_steps:,} steps in {folder}: its Arrow "
+        "reader splits episodes longer than 32,767 steps. Store the set with data_format='hdf5'.",
+    )
+    files = [file for pattern in ("*.hdf5", "*/part-*") for file in sorted(folder.glob(pattern))]
+    env_id = source.env_spec.id if source.env_spec else None
+    return Dataset(episodes, sha256(files), source.action_space, env_id=env_id, score_scale=scale)
+
+
+def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
+    parts = []
+    for episode in source.iterate_episodes():
+        name, steps = f"{folder}: episode {episode.id},", len(episode.rewards)
+        require(
+            len(episode.observations) == steps + 1 and len(episode.actions) == len(episode.terminations) == steps,
+            f"{name} has {len(episode.observations)} observations, {len(episode.actions)} actions and {steps} "
+            "rewards, but T steps need T+1 observations and T of the rest. Record the set again.",
+        )
+        if steps:
+            observations = checks.numbers(f"{name} observations", episode.observations)
+            parts.append(
+                (
+                    observations[:, None] if observations.ndim == 1 else observations,
+                    checks.numbers(f"{name} actions", episode.actions),
+                    checks.scalars(f"{name} rewards", episode.rewards),
+                    checks.flags(f"{name} terminations", episode.terminations),
+                )
+            )
+    require(parts, f"{folder} holds no steps.")
+    observations, actions, rewards, terminated = map(np.concatenate, zip(*parts, strict=True))
+    lengths = np.array([len(part[2]) for part in parts])
+    return Episodes(observations, actions, rewards, terminated, lengths, np.ones(len(parts), dtype=bool))
+
+
+def _score_scale(metadata: dict[str, Any]) -> ScoreScale | None:
+    low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
+    if low is None or high is None or not float(low) < float(high):
+        return None
+    return ScoreScale(f"the references of {metadata['dataset_id']}", float(low), float(high))

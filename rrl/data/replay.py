@@ -1,0 +1,65 @@
+"""Draws batches of slices from episodes that are kept on the training device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rrl.data.episodes import Episodes
+from rrl.errors import require
+from rrl.types import Batch, Spec
+
+
+class Replay:
+    """Samples so that every step is equally likely to be supervised.
+
+    A window of `seq_len` steps may hang over either end of its episode, and is cut to it. Each step
+    then lies in exactly `seq_len` windows, the first and the last ones too, and windows are drawn uniformly.
+    """
+
+    def __init__(self, episodes: Episodes, spec: Spec, seq_len: int, burn_in: int, device: torch.device) -> None:
+        def stored(array: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+            return torch.as_tensor(array, dtype=dtype).to(device)
+
+        lengths = episodes.learnable_lengths
+        require(
+            lengths.any(),
+            "No step has a successor: each episode is one row long and ends in a time limit. Check the end flags.",
+        )
+        self.seq_len, self.burn_in = seq_len, burn_in
+        self.frames = stored(spec.visible(episodes.observations), torch.float32)
+        self.actions = stored(spec.actions.encode(episodes.actions))
+        self.rewards = stored(episodes.rewards, torch.float32)
+        self.terminated = stored(episodes.terminated)
+        windows = np.where(lengths > 0, lengths + seq_len - 1, 0)
+        self.num_windows = int(windows.sum())
+        self.window_ends = stored(np.cumsum(windows))
+        self.episodes = stored(np.stack([episodes.first_steps, episodes.first_frames, lengths], 1))
+
+    def sample(self, batch_size: int) -> Batch:
+        return self.slices(torch.randint(self.num_windows, (batch_size,), device=self.frames.device))
+
+    def slices(self, windows: Tensor) -> Batch:
+        """The batch for `windows` `[B]`, numbered from 0 to `num_windows` through the episodes."""
+        episode = torch.searchsorted(self.window_ends, windows, right=True)
+        first_step, first_frame, length = self.episodes[episode].split(1, dim=1)  # [B, 1] each
+        start = length + (windows - self.window_ends[episode])[:, None]  # from 1 - seq_len to length - 1
+        stop = torch.minimum(start + self.seq_len, length)
+        start = start.clamp(min=0)
+        opening = (start - self.burn_in).clamp(min=0)  # burn-in stops at the episode's start
+
+        # Padding repeats the slice's last row, so nothing outside the episode is ever read.
+        columns = torch.arange(self.burn_in + self.seq_len + 1, device=windows.device)
+        frames = torch.minimum(opening + columns, stop)
+        supervised = start + columns[: self.seq_len]
+        steps = first_step + torch.minimum(supervised, stop - 1)
+        return Batch(
+            observations=self.frames[first_frame + frames],
+            previous_actions=self.actions[first_step + (frames - 1).clamp(min=0)],
+            previous_frame=self.frames[(first_frame + (opening - 1).clamp(min=0))[:, 0]],
+            started=opening[:, 0] > 0,
+            burn_in=(start - opening)[:, 0],
+            actions=self.actions[steps],
+            rewards=self.rewards[steps],
+            terminated=self.terminated[steps],
+            mask=supervised < stop,
+        )

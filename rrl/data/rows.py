@@ -1,0 +1,101 @@
+"""Finds the episodes in a table with one row a step. docs/datasets.md lists the rules."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rrl.data.episodes import Episodes
+
+BLOCK_ROWS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Rows:
+    """N checked rows. What the file lacks is None."""
+
+    observations: np.ndarray  # [N, *observation_shape]
+    actions: np.ndarray  # [N, *action_shape]
+    rewards: np.ndarray  # [N]
+    terminated: np.ndarray  # [N] bool
+    truncated: np.ndarray | None  # [N] bool
+    episode_ends: np.ndarray | None  # [N] bool: every end, whatever its cause
+    next_observations: np.ndarray | None  # [N, *observation_shape]
+
+
+def split_episodes(rows: Rows, time_limit: int | None) -> tuple[Episodes, list[str]]:
+    """The episodes, and notes on the rules that were needed. `time_limit` is the simulator's, if any."""
+    notes: list[str] = []
+    ends = _flagged_ends(rows, notes)
+    if rows.next_observations is not None:
+        _end_at_breaks(ends, rows.observations, rows.next_observations, notes)
+    elif rows.episode_ends is None and (rows.truncated is None or not rows.truncated.any()):
+        _end_at_time_limit(ends, time_limit, notes)
+    if not ends[-1] and ends.any():
+        notes.append("The last episode has no end flag, so it is taken to be cut short.")
+    ends[-1] = True
+
+    last = np.flatnonzero(ends)
+    finals = (rows.observations if rows.next_observations is None else rows.next_observations)[last]
+    episodes = Episodes(
+        observations=np.insert(rows.observations, last + 1, finals, axis=0),
+        actions=rows.actions,
+        rewards=rows.rewards,
+        terminated=rows.terminated,
+        lengths=np.diff(last, prepend=-1),
+        complete=np.full(len(last), rows.next_observations is not None),
+    )
+    return episodes, notes
+
+
+def _flagged_ends(rows: Rows, notes: list[str]) -> np.ndarray:
+    terminated = rows.terminated
+    truncated = np.zeros_like(terminated) if rows.truncated is None else rows.truncated
+    if rows.episode_ends is not None:
+        notes.append("Episodes end at episode_terminals; terminals only stop bootstrapping.")
+        return rows.episode_ends | truncated
+
+    continued = terminated & ~truncated & np.append(terminated[1:], False)
+    run_ends = terminated & ~continued
+    long_runs = np.count_nonzero(run_ends[1:] & continued[:-1])
+    # Among lone flags, two in a row are a one-step episode. So is each row of a bandit's log.
+    if 2 * long_runs <= np.count_nonzero(run_ends) or terminated.all():
+        return terminated | truncated
+    gaps = np.diff(np.flatnonzero(truncated), prepend=-1)
+    if len(gaps) > 1 and (gaps == gaps[0]).all():
+        notes.append("Terminal flags come in runs: they stop bootstrapping, and only timeouts end episodes.")
+        return truncated.copy()
+    notes.append("Terminal flags come in runs: each stops bootstrapping, and a run's last ends the episode.")
+    return run_ends | truncated
+
+
+def _end_at_breaks(ends: np.ndarray, observations: np.ndarray, successors: np.ndarray, notes: list[str]) -> None:
+    """Also end an episode where a row's successor is not the next row."""
+    breaks = np.zeros_like(ends)
+    for start in range(0, len(ends) - 1, BLOCK_ROWS):
+        following = observations[start + 1 : start + 1 + BLOCK_ROWS]
+        block = slice(start, start + len(following))
+        # The tolerance covers one of the two arrays having been stored as float32.
+        same = np.isclose(successors[block], following, rtol=2e-7, atol=0)
+        breaks[block] = ~same.reshape(len(following), -1).all(1)
+    unflagged = np.count_nonzero(breaks & ~ends)
+    if unflagged:
+        notes.append(f"{unflagged:,} episodes end with no flag, where next_observations differs from the next row.")
+    if 2 * unflagged > len(ends):
+        notes.append("That is most rows. Were they shuffled? A memory needs each episode's rows in order.")
+    ends |= breaks
+
+
+def _end_at_time_limit(ends: np.ndarray, time_limit: int | None, notes: list[str]) -> None:
+    """With nothing to mark time limits, count the simulator's from each episode's start."""
+    stops = np.append(np.flatnonzero(ends[:-1]) + 1, len(ends))
+    lengths = np.diff(stops, prepend=0)
+    if time_limit is None:
+        if lengths.max() > 1:
+            notes.append(
+                f"No row is marked as a time limit, and the longest episode has {lengths.max():,} steps. "
+                "If it is really several, add `timeouts` to the file or set env.id."
+            )
+    elif (too_long := lengths > time_limit).any():
+        for stop, length in zip(stops[too_long], lengths[too_long], strict=True):
+            ends[stop - length + time_limit - 1 : stop : time_limit] = True
+        notes.append(f"No row is marked as a time limit, so episodes are cut at the simulator's {time_limit} steps.")

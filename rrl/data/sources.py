@@ -1,0 +1,52 @@
+"""What `env.dataset` names: a path, a D4RL name or a Minari id."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+
+from rrl.data import d4rl
+from rrl.data.episodes import Dataset
+from rrl.data.minari_store import fetch_minari, is_stored
+from rrl.data.readers.hdf5 import read_hdf5
+from rrl.data.readers.minari_set import METADATA, data_folder, read_minari
+from rrl.errors import UserError, require, suggest
+
+MINARI_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
+
+
+def absolute(name: str) -> str:
+    """`name` as it can be used from any working folder."""
+    path = Path(name).expanduser()
+    # A run folder may well be named after its data set, and must not then hide it.
+    is_name = name in d4rl.TASK_OF or MINARI_ID.fullmatch(name)
+    return name if is_name and not (path.is_file() or data_folder(path)) else str(path.absolute())
+
+
+def load_dataset(name: str, time_limit: int | None = None) -> Dataset:
+    """`time_limit` is the simulator's, for files that do not mark theirs."""
+    name = absolute(name)
+    if Path(name).is_absolute():
+        return _read_path(Path(name), time_limit)
+    if name in d4rl.TASK_OF:
+        dataset = read_hdf5(d4rl.fetch_d4rl(name), time_limit)
+        return replace(dataset, score_scale=d4rl.SCALES[d4rl.TASK_OF[name]])
+    if "/" not in name and not is_stored(name):
+        raise UserError(f"{name} is no file, local Minari set or D4RL name. {suggest(name, d4rl.TASK_OF)}")
+    return read_minari(fetch_minari(name))
+
+
+def _read_path(path: Path, time_limit: int | None) -> Dataset:
+    require(path.exists(), f"{path} does not exist. env.dataset takes a path, a Minari id or a D4RL name.")
+    if folder := data_folder(path):
+        return read_minari(folder)
+    if path.is_dir():
+        inner = next(path.glob(f"**/data/{METADATA}"), None)
+        hint = f"Did you mean {inner.parent.parent}?" if inner else "Name a Minari set's folder or an HDF5 file."
+        raise UserError(f"{path} is a folder with no data/{METADATA}. {hint}")
+    require(
+        path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path),
+        f"{path} is not HDF5. rrl reads Minari sets and HDF5 files in D4RL's layout; see docs/datasets.md.",
+    )
+    return read_hdf5(path, time_limit)

@@ -1,0 +1,1 @@
+"""Simulators, and scripted behaviour for the generated data sets."""

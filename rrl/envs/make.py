@@ -1,0 +1,49 @@
+"""Makes simulators, by registered id only."""
+
+import importlib.util
+import warnings
+from typing import Any
+
+import gymnasium as gym
+
+from rrl.errors import UserError, first_line, install_line, require, warn
+
+
+class SimulatorMissing(UserError):
+    """The id is unknown here: it is misspelt, or its package is not installed."""
+
+
+def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
+    if "mujoco" in str(getattr(gym.registry.get(env_id), "entry_point", "")):
+        _prepare_mujoco(env_id)
+    try:
+        with warnings.catch_warnings():
+            # D4RL's presets choose the older versions on purpose.
+            warnings.filterwarnings("ignore", message=".*is out of date")
+            env = gym.make(env_id, **kwargs)
+    except (gym.error.UnregisteredEnv, ModuleNotFoundError) as error:
+        raise SimulatorMissing(
+            f"env.id={env_id} is not available: {first_line(error).rstrip('?')}.\n"
+            "For a simulator from another package, install it and write env.id=module:Id."
+        ) from error
+    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
+        raise UserError(f"{env_id} could not be made: {first_line(error)}. Check env.id and env.kwargs.") from error
+    require(
+        isinstance(env.observation_space, gym.spaces.Box)
+        and isinstance(env.action_space, gym.spaces.Box | gym.spaces.Discrete),
+        f"{env_id} has {type(env.observation_space).__name__} observations and "
+        f"{type(env.action_space).__name__} actions; rrl needs Box, and Box or Discrete.",
+    )
+    return env
+
+
+def time_limit(env: gym.Env | None) -> int | None:
+    return env.spec.max_episode_steps if env and env.spec else None
+
+
+def _prepare_mujoco(env_id: str) -> None:
+    require(importlib.util.find_spec("mujoco"), f"{env_id} needs MuJoCo. Install it: {install_line('mujoco')}")
+    import mujoco
+
+    # With no handler, MuJoCo writes MUJOCO_LOG.TXT into the working folder.
+    mujoco.set_mju_user_warning(lambda message: None if "deprecated" in message else warn(f"MuJoCo: {message}"))

@@ -1,0 +1,61 @@
+"""How rrl speaks to its user: errors that end a command without a traceback, and remarks on stderr."""
+
+import difflib
+import shlex
+import sys
+from collections.abc import Iterable
+
+from tqdm import tqdm
+
+
+class UserError(ValueError):
+    """A mistake in the user's input. The message names the cause and the remedy; exit status 2."""
+
+
+class DivergedError(RuntimeError):
+    """Training produced NaN or infinity; exit status 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, and the run was saved; exit status 128 + the signal's number."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def say(message: str) -> None:
+    """Print to standard error without breaking a progress bar."""
+    tqdm.write(message, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote inside one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def suggest(word: str, choices: Iterable[str], lister: str | None = None) -> str:
+    """A sentence that offers the nearest choice; failing that, all of them, or the command that lists them."""
+    options = sorted(choices)
+    if nearest := difflib.get_close_matches(word.lower(), options, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"`{lister}` lists them." if lister else f"Choose from: {', '.join(options)}."
+
+
+def pasteable(key: str, value: object) -> str:
+    """`key=value`, quoted for a shell."""
+    return f"{key}={shlex.quote(str(value))}"
+
+
+def install_line(extra: str) -> str:
+    # This interpreter's pip finds rrl installed, so it fetches the extra's packages only.
+    return f"{shlex.quote(sys.executable)} -m pip install 'rrl[{extra}]'"

@@ -1,0 +1,1 @@
+"""Pure functions of tensors. Each checks its shapes, since a silent broadcast still trains."""

@@ -1,0 +1,1 @@
+"""Memories, the history encoder and the heads on top of it."""

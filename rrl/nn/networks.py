@@ -1,0 +1,30 @@
+"""Whole networks: a history encoder with a head."""
+
+from torch import Tensor, nn
+
+from rrl.nn.encoder import HistoryEncoder, ModelConfig
+from rrl.nn.heads import TwinQ, mlp
+from rrl.types import Batch, Scales, Spec
+
+
+class Actor(nn.Module):
+    """The network that acts. Its head gives a Q for each discrete action, or a Gaussian's `2A` numbers."""
+
+    def __init__(self, spec: Spec, model: ModelConfig, scales: Scales | None = None) -> None:
+        super().__init__()
+        self.encoder = HistoryEncoder(spec, model, scales)
+        outputs = spec.actions.size if spec.discrete else 2 * spec.actions.size
+        self.head = mlp(self.encoder.output_size, model.head_sizes, outputs, model.layer_norm and spec.discrete)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """`[B, T+1, outputs]`."""
+        return self.head(self.encoder.encode(batch))
+
+
+class Critic(nn.Module):
+    """Twin Q heads for continuous actions, on one memory that the actor does not share."""
+
+    def __init__(self, spec: Spec, model: ModelConfig, scales: Scales) -> None:
+        super().__init__()
+        self.encoder = HistoryEncoder(spec, model, scales)
+        self.head = TwinQ(self.encoder.output_size, spec.actions.size, model.head_sizes, model.layer_norm)

@@ -1,0 +1,1 @@
+"""The training loop, rollouts and the run folder."""

@@ -1,0 +1,55 @@
+"""Where a run computes: the device, the CPU threads, and the random generators that go with them."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from rrl.errors import require
+
+
+def pick_device(name: str) -> torch.device:
+    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", name)
+    require(match, f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    count = 0 if name == "cpu" or not torch.cuda.is_available() else torch.cuda.device_count()
+    if name == "cpu" or (name == "auto" and not count):
+        return torch.device("cpu")
+    index = int((match and match[1]) or 0)
+    found = f"only cuda:0 to cuda:{count - 1}" if count else f"no GPU that torch {torch.__version__} can use"
+    require(index < count, f"device={name} is absent: this machine has {found}. Use device=cpu or device=auto.")
+    return torch.device("cuda", index)
+
+
+def default_threads(small: bool) -> int:
+    """Threads that outnumber the free cores are far slower than one, so leave half for other jobs."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return 1 if small else max(1, min(4, cores // 2, torch.get_num_threads()))
+
+
+@contextmanager
+def compute(device: torch.device, threads: int, seed: int) -> Iterator[None]:
+    """Set torch's threads and seeds for a run, and hand the caller's back afterwards."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            torch.default_generator.manual_seed(seed)
+            if device.type == "cuda":
+                torch.cuda.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def rng_state(device: torch.device) -> dict[str, Tensor]:
+    state = {"cpu": torch.get_rng_state()}
+    return state | {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else state
+
+
+def restore_rng(state: dict[str, Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"], device)

@@ -1,0 +1,191 @@
+"""The training loop: update, log, evaluate, save."""
+
+import sys
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from rrl.algos import Learner
+from rrl.errors import DivergedError, Interrupted, first_line, require
+from rrl.runtime.curves import draw_curves
+from rrl.runtime.device import restore_rng, rng_state
+from rrl.runtime.record import Progress, Task, describe
+from rrl.runtime.rollout import EvalConfig, episode_seeds, rollout, summarise
+from rrl.runtime.run_folder import MetricsLog, RunFolder
+from rrl.runtime.signals import Signals, StopRequested
+
+REDRAW_SECONDS = 60
+
+
+@dataclass
+class TrainConfig:
+    """The `train.*` keys."""
+
+    steps: int
+    batch_size: int
+    seq_len: int
+    burn_in: int
+    threads: int | None
+    log_every: int
+    checkpoint_every: int
+
+    def __post_init__(self) -> None:
+        for key in ("steps", "batch_size", "seq_len", "log_every", "checkpoint_every"):
+            require(getattr(self, key) >= 1, f"train.{key} must be at least 1.")
+        require(self.burn_in >= 0, "train.burn_in must be 0 or more.")
+        require(self.threads is None or 1 <= self.threads <= 1024, "train.threads must be null, or 1 to 1024.")
+
+
+class Loop:
+    def __init__(
+        self,
+        learner: Learner,
+        task: Task,
+        train: TrainConfig,
+        evaluation: EvalConfig,
+        seed: int,
+        folder: RunFolder,
+    ) -> None:
+        self.learner, self.task, self.folder = learner, task, folder
+        self.train, self.evaluation = train, evaluation
+        self.seeds = episode_seeds(seed, evaluation.episodes)
+        self.device = task.replay.frames.device
+        self.progress = Progress()
+        self.signals = Signals()
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        self.learner.load_state_dict(checkpoint["learner"])
+        self.learner.optimizer.load_state_dict(checkpoint["optimizer"])
+        self.progress = Progress(**checkpoint["progress"])
+        self.progress.sums = {name: value.to(self.device) for name, value in self.progress.sums.items()}
+        restore_rng(checkpoint["rng"], self.device)
+
+    def run(self) -> dict[str, Any]:
+        """Train up to `train.steps` and return the result. However it ends, result.json says so."""
+        self.log = MetricsLog(self.folder.metrics, self.progress.step)
+        self.drawn_at = time.monotonic()
+        self.started_at = self.drawn_at - self.progress.seconds
+        self.result: dict[str, Any] = {}
+        with self.signals:
+            self._save()
+            try:
+                self._train()
+            except StopRequested:
+                self._close("interrupted")
+                raise Interrupted(
+                    f"Stopped and saved at update {self.progress.step:,}. To go on: rrl resume {self.folder.argument}",
+                    self.signals.received,
+                ) from None
+            except KeyboardInterrupt:
+                self._close("interrupted")
+                raise
+            except Exception as error:
+                self._close("failed", f"{type(error).__name__}: {first_line(error)}")
+                raise
+            self._close("finished")
+        return self.result
+
+    def _train(self) -> None:
+        progress, steps = self.progress, self.train.steps
+        redraw = 0.1 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
+        with tqdm(total=steps, initial=progress.step, unit="update", mininterval=redraw) as self.bar:
+            try:
+                self._report()  # a stop may have come between the last update and its report
+                while progress.step < steps:
+                    self.signals.check()
+                    self._update()
+                    self._report()
+                    if progress.step % self.train.checkpoint_every == 0 and progress.step < steps:
+                        self._save()
+            except StopRequested:
+                self._save()
+                raise
+        self._save()
+
+    def _update(self) -> None:
+        progress, began = self.progress, time.perf_counter()
+        metrics = self.learner.update(self.task.replay.sample(self.train.batch_size))
+        if progress.pending:
+            torch._foreach_add_(list(progress.sums.values()), [metrics[name] for name in progress.sums])
+        else:
+            progress.sums = {name: value.clone() for name, value in metrics.items()}
+        progress.pending += 1
+        progress.step += 1
+        progress.update_seconds += time.perf_counter() - began
+        self.bar.update()
+
+    def _report(self) -> None:
+        progress, last = self.progress, self.progress.step == self.train.steps
+        due = last or progress.step % self.evaluation.every == 0
+        evaluate = due and self.task.envs and progress.step not in (0, progress.evaluated_step)
+        if not evaluate and not (progress.pending and (last or progress.step % self.train.log_every == 0)):
+            return
+        self._require_finite()
+        row = {"step": progress.step} | {name: float(total) / progress.pending for name, total in progress.sums.items()}
+        if evaluate:
+            row |= self._evaluate()
+        self.log.add(row)
+        progress.pending, progress.sums = 0, {}
+
+    def _evaluate(self) -> dict[str, float]:
+        progress, policy = self.progress, self.learner.policy()
+        try:
+            with torch.random.fork_rng(devices=[]):  # a simulator that draws from torch must not move training
+                progress.returns = rollout(policy, self.task.envs, self.seeds, lambda _: self.signals.check())
+        except StopRequested:
+            raise
+        except Exception:
+            self._save()  # the simulator is at fault, and the training so far is good
+            raise
+        progress.evaluated_step = progress.step
+        figures = {k: v for k, v in summarise(progress.returns, self.task.score_scale).items() if v is not None}
+        if progress.best_return is None or figures["return_mean"] > progress.best_return:
+            progress.best_step, progress.best_return = progress.step, figures["return_mean"]
+            policy.save(self.folder.best)
+        self.bar.set_postfix(
+            {"return": f"{figures['return_mean']:.5g}", "data": f"{self.task.dataset['return_mean']:.5g}"}
+        )
+        return figures
+
+    def _require_finite(self) -> None:
+        """Comes before every write, so that no file ever holds a broken network."""
+        tensors = self.progress.sums | self.learner.state_dict()
+        broken = next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
+        if broken:
+            raise DivergedError(
+                f"Training diverged: {broken} was NaN or infinite by update {self.progress.step:,}. The checkpoint "
+                f"of update {self.result.get('steps', 0):,} is kept. Try a lower algo.critic_lr or algo.reward_scale."
+            )
+
+    def _save(self) -> None:
+        self._require_finite()
+        task, progress = self.task, self.progress
+        progress.seconds = time.monotonic() - self.started_at
+        self.folder.save_checkpoint(
+            {
+                "learner": self.learner.state_dict(),
+                "optimizer": self.learner.optimizer.state_dict(),
+                "progress": vars(progress),
+                "rng": rng_state(self.device),
+                "spec": task.spec.to_dict(),
+                "scales": asdict(task.scales),
+                "dataset_sha256": task.dataset["sha256"],
+            }
+        )
+        self.learner.policy().save(self.folder.policy)
+        self.result = describe(task, progress, self.device)
+        self.folder.write_result(self.result)
+        if time.monotonic() - self.drawn_at > REDRAW_SECONDS:
+            self._draw()
+
+    def _close(self, status: str, error: str | None = None) -> None:
+        self.result |= {"status": status, "error": error}
+        self.folder.write_result(self.result)
+        self._draw()
+
+    def _draw(self) -> None:
+        draw_curves(self.folder.curves, self.log.rows, self.task.dataset["return_mean"])
+        self.drawn_at = time.monotonic()

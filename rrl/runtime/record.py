@@ -1,0 +1,73 @@
+"""What is known of a run: its task, how far it has come, and the `result.json` made of the two."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import distributions
+from typing import Any
+
+import gymnasium as gym
+import torch
+from torch import Tensor
+
+from rrl.data.episodes import ScoreScale
+from rrl.data.replay import Replay
+from rrl.runtime.rollout import summarise
+from rrl.types import Scales, Spec
+
+
+@dataclass
+class Task:
+    """What a run learns from and is judged on."""
+
+    spec: Spec
+    scales: Scales
+    replay: Replay
+    envs: Sequence[gym.Env]  # empty when evaluation is off
+    env_id: str | None
+    dataset: dict[str, Any]  # as in result.json
+    score_scale: ScoreScale | None
+
+
+@dataclass
+class Progress:
+    """The loop's own part of a checkpoint."""
+
+    step: int = 0
+    pending: int = 0  # updates since the last logged row
+    sums: dict[str, Tensor] = field(default_factory=dict)  # of their metrics, kept on the device
+    evaluated_step: int | None = None
+    returns: list[float] = field(default_factory=list)  # of that evaluation
+    best_step: int | None = None
+    best_return: float | None = None
+    seconds: float = 0.0
+    update_seconds: float = 0.0  # without evaluation and saving
+
+
+def describe(task: Task, progress: Progress, device: torch.device) -> dict[str, Any]:
+    """A return is given only where it is that of the present weights."""
+    returns = progress.returns if progress.evaluated_step == progress.step else []
+    return {
+        "status": "running",
+        "error": None,
+        "steps": progress.step,
+        **summarise(returns, task.score_scale),
+        "score_scale": task.score_scale._asdict() if task.score_scale else None,
+        "episodes": len(returns),
+        "env_id": task.env_id,
+        "best": {"step": progress.best_step, "return_mean": progress.best_return},
+        "dataset": task.dataset,
+        "seconds": round(progress.seconds, 3),
+        "update_seconds": round(progress.update_seconds, 3),
+        "device": str(device),
+        "threads": torch.get_num_threads(),
+        "versions": _versions(),
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    names = ("rrl", "torch", "numpy", "gymnasium", "minari", "mujoco")
+    installed = {name: found.version for name in names for found in distributions(name=name)}
+    return {"python": platform.python_version(), **installed}
