@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
     """One optimiser for several modules, each at its own rate. They must be on their device already."""
-    groups = [{"params": list(module.parameters()), "lr": rate} for module, rate in rates]
+    groups: list[dict[str, Any]] = [{"params": list(module.parameters()), "lr": rate} for module, rate in rates]
     on_meta = any(p.is_meta for group in groups for p in group["params"])  # which has no fused kernel
     return torch.optim.Adam(groups, fused=not on_meta)
 

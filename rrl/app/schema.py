@@ -93,7 +93,9 @@ def check(settings: Settings) -> Config:
                 by_ending = [full for full in known if full.endswith("." + path.split(".")[-1])]
                 hint = f"Did you mean {by_ending[0]}?" if by_ending else suggest(path, known, "rrl train --cfg job")
                 raise UserError(f"There is no key {path}. {hint}")
-    built = {key: _build(cast(type, schema), settings.get(key), f"{key}.") for key, schema in sections.items()}
+    built: dict[str, Any] = {
+        key: _build(cast(type, schema), settings.get(key), f"{key}.") for key, schema in sections.items()
+    }
     return _build(Config, settings, "", built)
 
 

@@ -24,8 +24,9 @@ def announce(config: Config, task: Task, folder: RunFolder) -> None:
         acting = f"discrete, {actions.size} labels"
     else:
         acting = f"continuous, shape {list(actions.shape)}, within {min(actions.low):.4g} to {max(actions.high):.4g}"
+    counts = f"{data['episodes']:,} episodes, {data['steps']:,} steps, mean return {data['return_mean']:.2f}"
     rows = {
-        "data": f"{data['id']}: {data['episodes']:,} episodes, {data['steps']:,} steps, mean return {data['return_mean']:.2f}",
+        "data": f"{data['id']}: {counts}",
         "state_shape": f"{list(spec.state_shape)}{hidden}",
         "actions": acting,
         "learner": f"{config.algo.name} with {config.model.name}, on {task.replay.frames.device}",
@@ -38,9 +39,8 @@ def return_rows(result: dict[str, Any]) -> dict[str, str]:
     """The policy's return beside the data's, and the score with its scale."""
     rows = {"policy return": "not evaluated", "data return": f"{result['dataset']['return_mean']:.2f}"}
     if result["return_mean"] is not None:
-        rows["policy return"] = (
-            f"{result['return_mean']:.2f} ± {result['return_std']:.2f} over {result['episodes']} episodes of {result['env_id']}"
-        )
+        played = f"{result['episodes']} episodes of {result['env_id']}"
+        rows["policy return"] = f"{result['return_mean']:.2f} ± {result['return_std']:.2f} over {played}"
     if result["normalized_score"] is not None:
         scale = result["score_scale"]
         rows["normalised score"] = (

@@ -1,6 +1,8 @@
 """Where a run computes: the device, the CPU threads, and the random generators that go with them."""
 
+import ctypes
 import os
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,9 +31,18 @@ def default_threads(small: bool) -> int:
     return 1 if small else max(1, min(4, cores // 2, torch.get_num_threads()))
 
 
+def keep_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the system, and page faults take a third of an update."""
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it accepts
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+
+
 @contextmanager
 def compute(device: torch.device, threads: int, seed: int) -> Iterator[None]:
     """Set torch's threads and seeds for a run, and hand the caller's back afterwards."""
+    keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

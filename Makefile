@@ -1,0 +1,40 @@
+# Each target sets up what it needs in .venv, with the tested versions of constraints.txt.
+
+SUPPORTED = import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
+	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
+
+.PHONY: demo install test test-slow lint
+
+demo: $(VENV)/.base
+	$(BIN)/rrl train algo=cql env=pendulum-mixed env.observe=positions train.steps=5000 eval.episodes=50
+	@echo "(to have rrl on your PATH, first run: source $(BIN)/activate)"
+
+install: $(VENV)/.all
+
+test: $(VENV)/.all
+	$(BIN)/python -m pytest --numprocesses 2
+
+test-slow: $(VENV)/.all
+	$(BIN)/python -m pytest --numprocesses 2 -m slow -rP
+
+lint: $(VENV)/.all
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@test -n "$(PYTHON)" || { echo "rrl needs Python 3.11 to 3.13. Name one: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.all: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[all,dev]'
+	touch $@ $(VENV)/.base

@@ -1,0 +1,67 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import CPU, everything
+from rrl.data.episodes import Episodes
+from rrl.data.replay import Replay
+from rrl.errors import UserError
+from rrl.types import DiscreteActions, Spec
+
+SPEC = Spec((1,), None, DiscreteActions(tuple(range(2000))))
+
+
+def coded(lengths, complete=True, terminate=False):
+    """Step t of episode e has 100e + t as its observation, action and reward."""
+    steps = np.concatenate([100 * episode + np.arange(length) for episode, length in enumerate(lengths)])
+    frames = np.concatenate([100 * episode + np.arange(length + 1) for episode, length in enumerate(lengths)])
+    terminated = np.zeros(len(steps), dtype=bool)
+    terminated[np.cumsum(lengths) - 1] = terminate
+    return Episodes(frames[:, None], steps, steps, terminated, np.array(lengths), np.full(len(lengths), complete))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_row_is_one_stretch_of_one_episode(seed):
+    rng = np.random.default_rng(seed)
+    lengths, seq_len, burn_in = rng.integers(1, 15, size=5), int(rng.integers(1, 7)), int(rng.integers(0, 6))
+    batch = everything(Replay(coded(lengths, terminate=True), SPEC, seq_len, burn_in, CPU))
+    assert batch.observations.shape[1:] == (burn_in + seq_len + 1, 1)
+    for row, frames in enumerate(batch.observations[..., 0].long().tolist()):
+        warm, count = int(batch.burn_in[row]), int(batch.mask[row].sum())
+        episode, opening = divmod(frames[0], 100)
+        assert count and batch.mask[row, :count].all()
+        assert {frame // 100 for frame in frames} == {episode}  # padding too
+        assert frames[: warm + count + 1] == list(range(frames[0], frames[0] + warm + count + 1))
+        assert warm == burn_in or opening == 0
+        supervised = frames[warm : warm + count]
+        assert batch.actions[row, :count].tolist() == batch.rewards[row, :count].tolist() == supervised
+        assert batch.terminated[row, :count].tolist() == [step % 100 == lengths[episode] - 1 for step in supervised]
+        assert batch.previous_actions[row, 1 : warm + count + 1].tolist() == frames[: warm + count]
+        assert batch.started[row] == (opening > 0)
+        if opening:
+            assert batch.previous_frame[row] == batch.previous_actions[row, 0] == frames[0] - 1
+
+
+@pytest.mark.parametrize(("complete", "terminate"), [(True, False), (False, True), (False, False)])
+def test_every_step_with_a_successor_lies_in_seq_len_windows(complete, terminate):
+    lengths, seq_len = [1, 3, 4, 5, 12, 1], 4
+    batch = everything(Replay(coded(lengths, complete, terminate), SPEC, seq_len, 2, CPU))
+    lost = not (complete or terminate)
+    expected = {
+        100 * episode + step: seq_len for episode, length in enumerate(lengths) for step in range(length - lost)
+    }
+    assert Counter(batch.actions[batch.mask].tolist()) == expected
+
+
+def test_sampling_reaches_all_steps_at_the_same_rate():
+    batch = Replay(coded([1, 3, 4, 5, 12]), SPEC, 4, 2, CPU).sample(40_000)
+    counts = torch.unique(batch.actions[batch.mask], return_counts=True)[1]
+    assert len(counts) == 25
+    assert counts.tolist() == pytest.approx([40_000 * 4 / (25 + 5 * 3)] * 25, rel=0.06)
+
+
+def test_data_with_no_successor_at_all_is_refused():
+    with pytest.raises(UserError, match="No step has a successor"):
+        Replay(coded([1, 1], complete=False), SPEC, 4, 2, CPU)

@@ -1,0 +1,175 @@
+"""Small data, learners and runs for the tests."""
+
+import copy
+import functools
+import json
+import os
+import socket
+import subprocess
+import sys
+import warnings
+from dataclasses import fields
+from pathlib import Path
+
+import gymnasium as gym
+import h5py
+import minari
+import numpy as np
+import pytest
+import torch
+from minari.data_collector import EpisodeBuffer
+
+from rrl.algos import make_learner
+from rrl.app import auto, settings
+from rrl.app.schema import check
+from rrl.data.episodes import Episodes
+from rrl.data.replay import Replay
+from rrl.data.scales import measure_scales
+from rrl.types import Batch, ContinuousActions, DiscreteActions, Spec
+
+ROOT = Path(__file__).resolve().parent.parent
+MODELS = ["lstm", "gru", "mlp"]
+CPU = torch.device("cpu")
+CONTINUOUS = Spec((3,), None, ContinuousActions((2,), (-1.0, -1.0), (1.0, 1.0)))
+DISCRETE = Spec((3,), None, DiscreteActions((0, 1, 2, 3)))
+SPECS = [pytest.param(CONTINUOUS, id="continuous"), pytest.param(DISCRETE, id="discrete")]
+SMALL = ["model.hidden_size=8", "model.head_sizes=[16,16]", "train.batch_size=4", "device=cpu"]
+QUICK = [*SMALL, "train.steps=4", "eval.episodes=2"]
+
+
+def shared(name):
+    """A real data file, where the folder of them lies beside the clone."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{name} is not beside the clone")
+    return path
+
+
+def unused_url():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"http://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def random_episodes(spec, lengths=(5, 12, 1, 9), seed=0, terminate=True):
+    """With `terminate`, every other episode terminates."""
+    rng, lengths = np.random.default_rng(seed), np.array(lengths)
+    steps, size = lengths.sum(), spec.actions.size
+    terminated = np.zeros(steps, dtype=bool)
+    terminated[np.cumsum(lengths)[::2] - 1] = terminate
+    return Episodes(
+        observations=rng.normal(3, 2, (steps + len(lengths), *spec.observation_shape)).astype(np.float32),
+        actions=rng.integers(size, size=steps) if spec.discrete else rng.uniform(-1, 1, (steps, size)),
+        rewards=rng.normal(1, 2, steps),
+        terminated=terminated,
+        lengths=lengths,
+        complete=np.ones(len(lengths), dtype=bool),
+    )
+
+
+@functools.cache
+def _composed(overrides):
+    return settings.compose(settings.parse([*SMALL, *overrides]))
+
+
+def config_for(spec, *overrides):
+    return check(auto.fill(copy.deepcopy(_composed(overrides)), spec))
+
+
+def build(spec, *overrides, episodes=None, device=CPU):
+    """A small learner, and a replay with slices of 4 steps after 3 of burn-in."""
+    episodes = episodes or random_episodes(spec)
+    config = config_for(spec, "train.seq_len=4", "train.burn_in=3", *overrides)
+    torch.manual_seed(0)
+    learner = make_learner(spec, measure_scales(episodes, spec), config.model, config.algo, device)
+    return learner, Replay(episodes, spec, config.train.seq_len, config.train.burn_in, device)
+
+
+def everything(replay):
+    return replay.slices(torch.arange(replay.num_windows))
+
+
+def each_tensor(batch, change):
+    return Batch(**{field.name: change(getattr(batch, field.name)) for field in fields(batch)})
+
+
+def gradients(learner, loss):
+    """By parameter name; only those that `loss` moves."""
+    named = {name: weight for name, weight in learner.named_parameters() if weight.requires_grad}
+    found = torch.autograd.grad(loss, list(named.values()), retain_graph=True, allow_unused=True)
+    return {name: grad for name, grad in zip(named, found, strict=True) if grad is not None}
+
+
+def play(env, episodes, act=None, seed=0):
+    """Minari buffers of a simulator under `act(observation)`, or under random actions."""
+    env.action_space.seed(seed)
+    buffers = []
+    for episode in range(episodes):
+        observations, steps = [env.reset(seed=seed + episode)[0]], []
+        while not (steps and any(steps[-1][2:])):
+            action = act(observations[-1]) if act else env.action_space.sample()
+            observation, *outcome, _ = env.step(action)
+            observations.append(observation)
+            steps.append((action, *outcome))
+        columns = map(np.array, zip(*steps, strict=True))
+        named = dict(zip(("actions", "rewards", "terminations", "truncations"), columns, strict=True))
+        buffers.append(EpisodeBuffer(observations=np.array(observations), **named))
+    return buffers
+
+
+def as_rows(buffers):
+    def joined(name, part=slice(None)):
+        return np.concatenate([getattr(buffer, name)[part] for buffer in buffers])
+
+    return {
+        "observations": joined("observations", slice(-1)),
+        "actions": joined("actions"),
+        "rewards": joined("rewards"),
+        "terminals": joined("terminations"),
+        "timeouts": joined("truncations"),
+    }
+
+
+def write_hdf5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        for name, array in arrays.items():
+            if array is not None:
+                file[name] = array
+    return Path(path).absolute()
+
+
+def record(env_id, episodes=2, path="data.hdf5", act=None, **changes):
+    """An HDF5 file of play in a simulator; `changes` replace or remove arrays."""
+    return write_hdf5(path, **as_rows(play(gym.make(env_id), episodes, act)) | changes)
+
+
+def write_minari(dataset_id, env, buffers, metadata=None, **options):
+    """Through Minari's own writer. Returns the set's `data` folder."""
+    with warnings.catch_warnings(action="ignore"):
+        folder = minari.create_dataset_from_buffers(dataset_id, buffers, env, **options).storage.data_path
+    file = folder / "metadata.json"
+    merged = json.loads(file.read_text()) | (metadata or {})
+    file.write_text(json.dumps({key: value for key, value in merged.items() if value is not None}))
+    return folder
+
+
+def pendulum(*overrides):
+    """Arguments for a moment's training on a Pendulum file in the working folder."""
+    path = Path("data.hdf5").absolute()
+    if not path.exists():
+        record("Pendulum-v1")
+    return [*QUICK, "env.id=Pendulum-v1", f"env.dataset={path}", *overrides]
+
+
+def result_of(run):
+    return json.loads(Path(run, "result.json").read_text())
+
+
+def metrics_of(run):
+    return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+
+
+def python(*arguments, **variables):
+    """A new interpreter, with these environment variables added."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=240)

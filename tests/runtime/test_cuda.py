@@ -1,0 +1,39 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+import rrl
+from helpers import MODELS, SPECS, build, each_tensor, everything, pendulum, result_of
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+CUDA = torch.device("cuda", 0)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("spec", SPECS)
+def test_the_gpu_computes_the_cpus_values(spec, model):
+    (learner, replay), (on_gpu, _) = build(spec, f"model={model}"), build(spec, f"model={model}", device=CUDA)
+    batch = everything(replay)
+    q = on_gpu.losses(each_tensor(batch, lambda tensor: tensor.to(CUDA)))[1]["q"]
+    assert_close(q.cpu(), learner.losses(batch)[1]["q"], atol=5e-3, rtol=5e-3)  # cuDNN may use TF32
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("spec", SPECS)
+def test_an_update_never_waits_for_the_gpu(spec, model):
+    learner, replay = build(spec, f"model={model}", device=CUDA)
+    learner.update(replay.sample(8))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        metrics = learner.update(replay.sample(8))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(value.is_cuda and value.isfinite() for value in metrics.values())
+
+
+def test_a_run_moves_between_gpu_and_cpu(rrl_command):
+    run = rrl.train(pendulum("device=auto"))
+    assert result_of(run)["device"] == "cuda:0"
+    for steps, device in [(8, "cuda:0"), (12, "cpu"), (16, "cuda:0")]:
+        assert rrl_command("resume", f"run={run}", f"train.steps={steps}", f"device={device}")[0] == 0
+        assert (result_of(run)["steps"], result_of(run)["device"]) == (steps, device)

@@ -1,0 +1,57 @@
+"""The learning results of docs/results.md, with default settings. Each test prints its figure."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import rrl
+from helpers import as_rows, play, result_of, shared, write_hdf5
+from rrl.envs.scripted import swing_up
+
+pytestmark = pytest.mark.slow
+SEEDS = [0, 1, 2]
+PENDULUM = ["env.observe=[0,1]", "train.steps=6000"]
+
+
+def final_return(*overrides):
+    result = result_of(rrl.train([*overrides, "eval.episodes=50", "device=cpu"]))
+    print(f"policy {result['return_mean']:.0f}, data {result['dataset']['return_mean']:.0f}, {result['seconds']:.0f} s")
+    return result["return_mean"]
+
+
+@pytest.mark.parametrize(("model", "seed"), [*(("lstm", seed) for seed in SEEDS), ("gru", 0)])
+def test_a_memory_swings_the_pendulum_up(model, seed):
+    assert final_return("env=pendulum-mixed", *PENDULUM, f"model={model}", f"seed={seed}") >= -200
+
+
+def test_without_memory_it_cannot():
+    assert final_return("env=pendulum-mixed", *PENDULUM, "model=mlp") < -500
+
+
+@pytest.mark.parametrize("random", ["actions", "episodes"])
+def test_a_half_random_file_with_no_preset(random):
+    env, rng = gym.make("Pendulum-v1"), np.random.default_rng(7)
+    if random == "actions":
+        buffers = play(env, 100, lambda seen: env.action_space.sample() if rng.random() < 0.5 else swing_up(seen), 7000)
+    else:
+        buffers = play(env, 50, swing_up, 7000) + play(env, 50, None, 8000)
+    path = write_hdf5("half.h5", **as_rows(buffers))
+    assert final_return("env.id=Pendulum-v1", f"env.dataset={path}", *PENDULUM) >= -200
+
+
+def test_a_file_from_one_deterministic_policy_with_no_preset():
+    with np.load(shared("npz-sb-pendulum/expert_pendulum.npz")) as file:
+        rows = {"observations": file["obs"], "actions": file["actions"], "rewards": file["rewards"]}
+        ends = np.roll(file["episode_starts"], -1)
+    path = write_hdf5("expert.h5", **rows, terminals=np.zeros_like(ends), timeouts=ends)
+    assert final_return("env.id=Pendulum-v1", f"env.dataset={path}", *PENDULUM) >= -200
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_discrete_cql_triples_the_d3rlpy_cartpole_data(seed):
+    data = ["env.id=CartPole-v1", f"env.dataset={shared('d3rlpy1-cartpole/cartpole_v1.1.0.h5')}"]
+    assert final_return(*data, "env.observe=[0,2]", "train.steps=10000", f"seed={seed}") >= 3 * 63.13
+
+
+def test_discrete_cql_triples_the_generated_cartpole_data():
+    assert final_return("env=cartpole-mixed", "env.observe=positions") >= 330
