@@ -26,6 +26,13 @@ def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def curves_on_request(request, monkeypatch):
+    """Drawing takes longer than a tiny run, so only tests marked `draws` do it."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("rrl.runtime.loop.draw_curves", lambda *arguments: None)
+
+
 @pytest.fixture
 def rrl_command(capsys):
     """Runs the command in this process and returns its status, stdout and stderr."""

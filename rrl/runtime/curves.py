@@ -18,8 +18,9 @@ def draw_curves(path: Path, rows: list[dict[str, Any]], data_return: float) -> N
     """The return across the top, beside the data's, and a small panel for each of the learner's figures."""
     names = list(dict.fromkeys(name for row in rows for name in row if name not in NOT_LOSSES))
     lines = math.ceil(len(names) / COLUMNS)
-    figure = Figure(figsize=(11, 3.5 + 1.9 * lines), layout="constrained")
-    grid = figure.add_gridspec(1 + lines, COLUMNS, height_ratios=[2, *[1] * lines])
+    figure = Figure(figsize=(11, 3.5 + 1.9 * lines))
+    grid = figure.add_gridspec(1 + lines, COLUMNS, height_ratios=[2, *[1] * lines], hspace=0.55, wspace=0.3)
+    figure.subplots_adjust(left=0.07, right=0.97, bottom=0.08 if lines else 0.15, top=0.93)
     _draw_return(figure.add_subplot(grid[0, :]), rows, data_return)
     for index, name in enumerate(names):
         axes = figure.add_subplot(grid[1 + index // COLUMNS, index % COLUMNS])

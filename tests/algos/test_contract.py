@@ -153,7 +153,8 @@ FOR_CONTINUOUS = ["algo.actor_lr=0.01", "algo.penalty=exact", "algo.num_repeat_a
 def test_every_option_changes_the_learning(spec, options):
     def third_update(*overrides):
         learner, replay = build(spec, *overrides)
-        return float([learner.update(replay.sample(8)) for _ in range(3)][-1]["td_loss"])
+        metrics = [learner.update(replay.sample(8)) for _ in range(3)][-1]
+        return float(metrics["td_loss"]), float(metrics["penalty_loss"])
 
     default = third_update()
     assert third_update() == default

@@ -18,7 +18,7 @@ RAW_REWARDS = ("algo.standardize_rewards=false", "algo.reward_scale=1")
 def in_float64(spec, *options):
     learner, replay = build(spec, *options, "algo.gamma=0.9", "algo.penalty_weight=2", *RAW_REWARDS)
     for weight in learner.target.parameters():
-        weight.add_(0.1 * torch.randn_like(weight))
+        weight.add_(0.1 * torch.randn(weight.shape))
     batch = each_tensor(everything(replay), lambda t: t[::3].double() if t.is_floating_point() else t[::3])
     assert batch.terminated[batch.mask].any()
     return learner.double(), batch
@@ -104,7 +104,7 @@ def test_the_mean_sampled_gradient_is_the_exact_one():
         return torch.stack(draws).mean(0)
 
     exact, sampled = mean_gradient("exact"), mean_gradient("sampled")
-    assert sampled[0] == pytest.approx(exact[0], rel=0.02)
+    assert float(sampled[0]) == pytest.approx(float(exact[0]), rel=0.02)
     assert (sampled[1:] - exact[1:]).norm() < 0.05 * exact[1:].norm()
 
 

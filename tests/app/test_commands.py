@@ -32,6 +32,7 @@ def test_help_lists_commands_and_presets_without_importing_torch():
     assert all(word in done.stdout for word in ["rrl train", "rrl resume", "rrl eval", "Examples", *choices("env")])
 
 
+@pytest.mark.draws
 def test_a_run_writes_its_whole_folder_and_ends_with_what_to_do_next(rrl_command):
     status, out, err = rrl_command("train", *pendulum("out=run", "env.observe=[0,1]", "eval.every=2"))
     assert status == 0 and "state_shape  [2]" in err and "return=" in err
@@ -58,6 +59,7 @@ def test_eval_repeats_the_runs_result_as_one_json_object(rrl_command):
     assert json.loads(rrl_command("eval", f"run={run}", "json=true", "seed=5")[1])["returns"] != report["returns"]
 
 
+@pytest.mark.draws
 def test_with_no_simulator_it_trains_and_can_be_evaluated_later(rrl_command):
     record("CartPole-v1")
     status, out, err = rrl_command("train", "env.dataset=data.hdf5", "out=run", *QUICK)
