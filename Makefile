@@ -10,7 +10,7 @@ INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 .PHONY: demo install test test-slow lint
 
 demo: $(VENV)/.base
-	$(BIN)/rrl train algo=cql env=pendulum-mixed env.observe=positions train.steps=5000 eval.episodes=50
+	$(BIN)/rrl train algo=cql env=pendulum-mixed env.observe=positions train.steps=4000 eval.episodes=50
 	@echo "(to have rrl on your PATH, first run: source $(BIN)/activate)"
 
 install: $(VENV)/.all

@@ -11,7 +11,7 @@ SMALL_TASK = 10  # numbers in an observation, hidden ones included, and an actio
 # key: (small task, large task)
 BY_SIZE = {
     "model.hidden_size": (64, 128),
-    "model.head_sizes": ([128, 128], [256, 256]),
+    "model.head_sizes": ([64, 64], [256, 256]),
     "train.batch_size": (32, 64),
     "train.steps": (10_000, 100_000),
     "eval.every": (1_000, 5_000),
@@ -19,10 +19,10 @@ BY_SIZE = {
     "algo.critic_lr": (1e-3, 3e-4),
     "algo.memory_lr_scale": (1.0, 0.3),
     "algo.tau": (0.02, 0.01),
-    "algo.penalty_weight": (0.1, 1.0),
+    "algo.penalty_weight": (0.03, 1.0),
 }
 FOR_CONTINUOUS = {"model.previous_action": False}
-FOR_DISCRETE = {"model.previous_action": True}
+FOR_DISCRETE = {"model.previous_action": True, "algo.critic_lr": 3e-4, "algo.penalty_weight": 1.0}
 
 
 def is_small(spec: Spec) -> bool:

@@ -57,7 +57,7 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, fixed_noise
         "temperature_loss": -math.log(0.1) * (np.mean(log_prob) - 2),
     }
     if imitation:
-        expected["imitation_loss"] = 0.4 * (1 / 0.05 - 1 / learner.scales.action_variance) * np.mean(error)
+        expected["imitation_loss"] = 0.4 * (1 / 0.05 - 2 / learner.scales.action_variance) * np.mean(error)
     losses = {name: float(loss) for name, loss in learner.losses(batch)[0].items() if name != "behavior_loss"}
     assert losses == pytest.approx(expected, rel=1e-6)
 
@@ -160,4 +160,4 @@ def test_imitation_weighs_only_where_the_behaviour_can_be_predicted(predictable)
         episodes = replace(episodes, actions=np.tanh(frames[:, :2] / 2 - 1.5))
     learner, replay = build(CONTINUOUS, "model=mlp", "algo.critic_lr=0.02", episodes=episodes)
     weight = [learner.update(replay.sample(16)) for _ in range(200)][-1]["imitation_weight"]
-    assert weight > 3 if predictable else weight < 0.1
+    assert weight > 3 if predictable else weight == 0

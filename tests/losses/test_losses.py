@@ -34,8 +34,8 @@ def test_penalty_by_hand():
 
 
 def test_imitation_weight_is_the_precision_gained():
-    weights = imitation_weight(tensor([0.6, 0.5, 0.25, 0.0]), variance=0.5)
-    assert weights.tolist() == pytest.approx([0, 0, 2, 998])
+    weights = imitation_weight(tensor([0.6, 0.25, 0.125, 0.0]), variance=0.5)
+    assert weights.tolist() == pytest.approx([0, 0, 4, 996])
 
 
 FLAT, COLUMN, MASK = torch.zeros(3), torch.zeros(3, 1), torch.ones(3, dtype=torch.bool)
