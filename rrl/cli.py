@@ -3,6 +3,7 @@
 import sys
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 
@@ -26,6 +27,7 @@ Commands
 Choices
   algo=   {algo}
   model=  {model}
+  logger= {logger}
 
 Presets
 {env}
@@ -46,7 +48,7 @@ def help_text() -> str:
         subsequent_indent=" " * 10,
         break_on_hyphens=False,
     )
-    return HELP.format(algo=", ".join(choices("algo")), model=", ".join(choices("model")), env=presets)
+    return HELP.format(env=presets, **{group: ", ".join(choices(group)) for group in ("algo", "model", "logger")})
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -77,5 +79,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    say(message)
+    with suppress(BrokenPipeError):  # Ctrl-C may have ended whatever read our output
+        say(message)
     return status

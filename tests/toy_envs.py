@@ -56,15 +56,15 @@ class Uneven(Toy):
 class Steady(Toy):
     """Pays 10 a step, and never ends by itself. It prints, and draws from torch's generator."""
 
-    def __init__(self, crash=False):
-        self.crash = crash
+    def __init__(self, crash_at=None, nan_at=None):
+        self.crash_at, self.nan_at = crash_at, nan_at
         print("a banner", torch.rand(()))
 
     def outcome(self, action):
-        if self.crash:
+        if self.time == self.crash_at:
             raise RuntimeError("the simulator broke")
         torch.rand(())
-        return 10.0, False
+        return np.nan if self.time == self.nan_at else 10.0, False
 
 
 gym.register("Cue-v0", Cue, kwargs={"discrete": True})

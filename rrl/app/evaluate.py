@@ -1,6 +1,7 @@
 """`rrl eval`."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -48,6 +49,10 @@ def main(arguments: Sequence[str]) -> None:
 def _evaluate(values: dict[str, Any]) -> dict[str, Any]:
     run = values.pop("run", None)
     file = Path(run).expanduser() if run and Path(run).expanduser().is_file() else None  # such as RUN/best.pt
+    require(
+        not file or RunFolder(file.parent).config.exists(),
+        f"{file} is not in its run folder, whose config rrl eval needs. On its own, use it with rrl.load_policy.",
+    )
     folder = RunFolder.existing(str(file.parent) if file else run)
     config, trained = check(settings.load(folder.config, values)), folder.read_result()
     require(config.env.id, "This run has no simulator to evaluate in. Add env.id=ID.")
@@ -64,7 +69,9 @@ def _evaluate(values: dict[str, Any]) -> dict[str, Any]:
         require_actions_fit(policy.spec.actions, envs[0])
         with tqdm(total=episodes, unit="episode", leave=False, disable=None) as bar:
             returns = rollout(policy, envs, episode_seeds(config.seed, episodes), bar.update)
-    scale = trained["score_scale"]
+    # A scale belongs to its task, of which another version will do.
+    same_task = trained["env_id"] is None or _task(trained["env_id"]) == _task(str(config.env.id))
+    scale = trained["score_scale"] if same_task else None
     return {
         **summarise(returns, ScoreScale(**scale) if scale else None),
         "returns": returns,
@@ -73,3 +80,7 @@ def _evaluate(values: dict[str, Any]) -> dict[str, Any]:
         "env_id": config.env.id,
         "dataset": trained["dataset"],
     }
+
+
+def _task(env_id: str) -> str:
+    return re.sub(r"^.*:|-v\d+$", "", env_id)

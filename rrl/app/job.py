@@ -16,8 +16,8 @@ from rrl.app.summary import announce, conclude
 from rrl.data import d4rl
 from rrl.data.episodes import Dataset
 from rrl.data.replay import Replay
-from rrl.data.sources import load_dataset
-from rrl.envs.make import SimulatorMissing, make_env, time_limit
+from rrl.data.sources import absolute, load_dataset
+from rrl.envs.make import SimulatorMissing, make_env, time_limit, try_one_step
 from rrl.errors import UserError, pasteable, say, warn
 from rrl.runtime.device import compute, default_threads
 from rrl.runtime.loop import Loop
@@ -39,7 +39,8 @@ def open_data(config: Config) -> tuple[Dataset, gym.Env | None]:
     if config.env.id is not None:
         try:
             with simulators(config, 1) as (env,):
-                pass
+                if config.eval.episodes:
+                    try_one_step(env, config.env.id)
         except SimulatorMissing as error:
             missing = error
     dataset = load_dataset(str(config.env.dataset), time_limit(env))
@@ -60,6 +61,7 @@ def open_data(config: Config) -> tuple[Dataset, gym.Env | None]:
 
 def run_job(
     config: Config,
+    folder: RunFolder,
     dataset: Dataset,
     spec: Spec,
     scales: Scales,
@@ -67,8 +69,9 @@ def run_job(
     can_evaluate: bool,
     checkpoint: dict[str, Any] | None = None,
 ) -> None:
-    """Train in the folder `config.out`: a new run, or one continued from `checkpoint`."""
-    folder, episodes = RunFolder(str(config.out)), dataset.episodes
+    """Train a new run, or continue one from `checkpoint`."""
+    config.env.dataset, config.out = absolute(str(config.env.dataset)), str(folder.path)
+    episodes = dataset.episodes
     count = min(config.eval.num_envs, config.eval.episodes) if can_evaluate else 0
     threads = config.train.threads or default_threads(auto.is_small(spec))
     with compute(device, threads, config.seed), simulators(config, count) as envs:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from rrl.app import settings
 from rrl.app.job import open_data, run_job
-from rrl.app.schema import check
-from rrl.data.sources import absolute
+from rrl.app.schema import Config, check
 from rrl.data.spec import require_actions_fit, require_observations_fit
 from rrl.errors import require
 from rrl.runtime.device import pick_device
@@ -29,8 +28,11 @@ def main(arguments: Sequence[str]) -> None:
     values = settings.parse(arguments)
     settings.require_only(values, KEYS, "resume")
     folder = RunFolder.existing(values.pop("run", None))
-    config = check(settings.load(folder.config, values))
-    config.env.dataset, config.out = absolute(str(config.env.dataset)), str(folder.path)
+    with folder.locked():  # before the checkpoint is read, so that it is the last one
+        _resume(folder, check(settings.load(folder.config, values)))
+
+
+def _resume(folder: RunFolder, config: Config) -> None:
     device = pick_device(config.device)
     checkpoint = folder.load_checkpoint()
     done = checkpoint["progress"]["step"]
@@ -50,4 +52,4 @@ def main(arguments: Sequence[str]) -> None:
     if env:
         require_observations_fit(spec.observation_shape, env, "The run")
         require_actions_fit(spec.actions, env)
-    run_job(config, dataset, spec, scales, device, can_evaluate=env is not None, checkpoint=checkpoint)
+    run_job(config, folder, dataset, spec, scales, device, can_evaluate=env is not None, checkpoint=checkpoint)

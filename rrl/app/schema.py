@@ -80,7 +80,8 @@ class Config:
 def check(settings: Settings) -> Config:
     """The typed config, or an error that names the key."""
     name = settings["algo"].get("name") if isinstance(settings.get("algo"), dict) else None
-    require(name in ALGORITHMS, f"There is no algorithm {name!r}. {suggest(str(name), ALGORITHMS)}")
+    require(name, "The algo file names no algorithm. Start it with the line `defaults: [cql, _self_]`.")
+    require(str(name) in ALGORITHMS, f"There is no algorithm {name!r}. {suggest(str(name), ALGORITHMS)}")
     schemas = {field.name: field.type for field in fields(Config)} | {"algo": ALGORITHMS[str(name)].schema}
     sections = {key: schema for key, schema in schemas.items() if hasattr(schema, "__dataclass_fields__")}
     known = [
@@ -91,7 +92,13 @@ def check(settings: Settings) -> Config:
         for path in [f"{key}.{inner}" for inner in value] if key in sections and isinstance(value, dict) else [key]:
             if path not in known:
                 by_ending = [full for full in known if full.endswith("." + path.split(".")[-1])]
-                hint = f"Did you mean {by_ending[0]}?" if by_ending else suggest(path, known, "rrl train --cfg job")
+                hint = (
+                    f"Did you mean {by_ending[0]}?"
+                    if by_ending
+                    else suggest(path, set(known) - set(sections), "rrl train --cfg job")
+                )
+                if key not in schemas and isinstance(value, dict):
+                    hint += " A config file outside algo/, model/ and env/ must start with `# @package _global_`."
                 raise UserError(f"There is no key {path}. {hint}")
     built: dict[str, Any] = {
         key: _build(cast(type, schema), settings.get(key), f"{key}.") for key, schema in sections.items()
@@ -105,12 +112,14 @@ def _build(schema: type[Section], values: Any, prefix: str, built: dict[str, Any
     plain = [field for field in fields(cast(Any, schema)) if field.name not in arguments]
     for field in plain:
         require(field.name in values, f"{prefix}{field.name} is missing from the config.")
+        given = values[field.name]
         try:
-            node[field.name] = values[field.name]
+            whole = field.type is int and isinstance(given, float) and given.is_integer()  # such as 1e6
+            node[field.name] = int(given) if whole else given
             value = node[field.name]
             arguments[field.name] = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
         except OmegaConfBaseException as error:
             kinds = (name for kind, name in _TYPE_NAMES.items() if field.type in (kind, cast(Any, kind) | None))
             wanted = next(kinds, "a mapping, such as {name: value}")
-            raise UserError(f"{prefix}{field.name} must be {wanted}, not {values[field.name]!r}.") from error
+            raise UserError(f"{prefix}{field.name} must be {wanted}, not {given!r}.") from error
     return schema(**arguments)

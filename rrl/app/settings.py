@@ -19,6 +19,7 @@ from rrl.app.schema import Settings
 from rrl.errors import UserError, first_line, require, suggest
 
 PATH_KEYS = ("out", "run", "env.dataset")
+NAME_KEYS = ("algo.name", "model.name", "logger.name")
 
 
 def parse(arguments: Sequence[str]) -> dict[str, Any]:
@@ -57,10 +58,12 @@ def compose(values: dict[str, Any], config_dir: str | None = None) -> Settings:
     loader = ConfigLoaderImpl(search_path)
     picks, rest = [], {}
     for key, value in values.items():
+        require(key not in NAME_KEYS, f"Write {key.removesuffix('.name')}={value}, which brings its settings along.")
         if "/" in key or "." in key or not (options := loader.get_group_options(key)):
             rest[key] = value
         elif not (key == "env" and value is None):
-            require(value in options, f"There is no {key}={value}. {suggest(str(value), options, 'rrl --help')}")
+            aside = " A simulator's own id goes in env.id." if key == "env" else ""
+            require(value in options, f"There is no {key}={value}. {suggest(str(value), options, 'rrl --help')}{aside}")
             picks.append(f"{'' if (CONFIG_DIR / key).is_dir() else '+'}{key}={value}")
     with _explained():
         config = loader.load_configuration("rrl", picks, RunMode.RUN)
@@ -92,7 +95,7 @@ def require_only(values: dict[str, Any], allowed: Sequence[str], command: str) -
 def _apply(config: DictConfig, values: dict[str, Any]) -> Settings:
     """Unknown keys are let in here, for the schema to name."""
     for key, value in values.items():
-        OmegaConf.update(config, key, value, merge=isinstance(value, dict))
+        OmegaConf.update(config, key, value, merge=isinstance(value, dict) and bool(value))
     return cast(Settings, OmegaConf.to_container(config, resolve=True))
 
 

@@ -58,7 +58,7 @@ def conclude(config: Config, spec: Spec, result: dict[str, Any], folder: RunFold
             + "\n".join(f"  - {remedy}" for remedy in _remedies(config, spec, result, folder))
         )
     rows = return_rows(result) | {"policy": str(folder.policy), "curves": str(folder.curves)}
-    if config.env.id:
+    if evaluated:
         rows["next"] = f"rrl eval {folder.argument} eval.episodes=100"
     else:
         rows["next"] = f"rrl resume {folder.argument} train.steps={2 * result['steps']}"

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from rrl.algos import ALGORITHMS
 from rrl.app import auto, settings
+from rrl.app.catalog import choices
 from rrl.app.flags import train_flags
 from rrl.app.job import open_data, run_job
 from rrl.app.schema import Config, Settings, check
+from rrl.data import d4rl
 from rrl.data.scales import measure_scales
 from rrl.data.sources import absolute
 from rrl.data.spec import derive_spec
@@ -40,6 +42,11 @@ def _train(given: Settings) -> Path:
     # What can be refused without the data is refused before any download.
     early = check(auto.fill(given, None))
     require(early.env.dataset, "There is no data. Name a preset, such as env=pendulum-mixed, or env.dataset=FILE.")
+    name = str(early.env.dataset)
+    require(
+        name not in choices("env") or name in d4rl.TASK_OF or Path(name).exists(),
+        f"{name} is a preset. Write env={name}.",
+    )
     device = pick_device(early.device)
     folder = RunFolder(early.out) if early.out else RunFolder.fresh(_label(early))
     folder.require_unused()
@@ -50,8 +57,7 @@ def _train(given: Settings) -> Path:
         _refuse_continuous_keys(given, early)
     config = check(auto.fill(given, spec))
     config.model.state_shape = _state_shape(config.model.state_shape, spec)
-    config.env.dataset, config.out = absolute(str(config.env.dataset)), str(folder.path)
-    run_job(config, dataset, spec, measure_scales(dataset.episodes, spec), device, can_evaluate=env is not None)
+    run_job(config, folder, dataset, spec, measure_scales(dataset.episodes, spec), device, can_evaluate=env is not None)
     return folder.path
 
 

@@ -76,6 +76,9 @@ def _download(dataset_id: str, staging: Path, folder: Path) -> None:
             raise OSError("the server has no whole set of that name")
     except Exception as error:  # the hub client, its HTTP library and Minari each have their own
         state = "is cut or damaged" if folder.exists() else "is not on this machine"
+        versions = sorted(folder.parent.parent.glob(f"{folder.parent.name.rpartition('-v')[0]}-v*/data"))
+        if others := [version.parent.name for version in versions if version != folder]:
+            state += f" (only {', '.join(others)})"
         raise UserError(
             f"{dataset_id} {state}, and could not be downloaded ({first_line(error)}).\n"
             f"Run again when the network is back, or put main_data.hdf5 and {METADATA} in {folder}"

@@ -28,7 +28,7 @@ def split_episodes(rows: Rows, time_limit: int | None) -> tuple[Episodes, list[s
     ends = _flagged_ends(rows, notes)
     if rows.next_observations is not None:
         _end_at_breaks(ends, rows.observations, rows.next_observations, notes)
-    elif rows.episode_ends is None and (rows.truncated is None or not rows.truncated.any()):
+    elif rows.episode_ends is None and (rows.truncated is None or not rows.truncated[:-1].any()):
         _end_at_time_limit(ends, time_limit, notes)
     if not ends[-1] and ends.any():
         notes.append("The last episode has no end flag, so it is taken to be cut short.")
@@ -44,7 +44,25 @@ def split_episodes(rows: Rows, time_limit: int | None) -> tuple[Episodes, list[s
         lengths=np.diff(last, prepend=-1),
         complete=np.full(len(last), rows.next_observations is not None),
     )
-    return episodes, notes
+    return episodes, notes + _doubts(episodes.lengths, rows.terminated[last], time_limit)
+
+
+def _doubts(lengths: np.ndarray, terminated: np.ndarray, time_limit: int | None) -> list[str]:
+    """What only the user can settle, from each episode's length and whether its last step terminates."""
+    doubts = []
+    limit = time_limit or int(lengths.max())
+    at_limit = np.count_nonzero(terminated & (lengths == limit))
+    if limit > 1 and at_limit > max(1, len(lengths) / 10):
+        doubts.append(
+            f"{at_limit:,} episodes terminate after exactly {limit:,} steps, and are taken to have truly ended. "
+            "If that is a time limit, flag those rows in `timeouts` and not in `terminals`."
+        )
+    if lengths.max() > limit:
+        doubts.append(
+            f"The longest episode has {lengths.max():,} steps, but the simulator stops at {limit:,}. "
+            "Check the end flags, and env.kwargs.max_episode_steps."
+        )
+    return doubts
 
 
 def _flagged_ends(rows: Rows, notes: list[str]) -> np.ndarray:
@@ -64,7 +82,10 @@ def _flagged_ends(rows: Rows, notes: list[str]) -> np.ndarray:
     if len(gaps) > 1 and (gaps == gaps[0]).all():
         notes.append("Terminal flags come in runs: they stop bootstrapping, and only timeouts end episodes.")
         return truncated.copy()
-    notes.append("Terminal flags come in runs: each stops bootstrapping, and a run's last ends the episode.")
+    notes.append(
+        "Terminal flags come in runs: each stops bootstrapping, and a run's last ends the episode. "
+        "If they are one-step episodes instead, mark every end in an `episode_terminals` array."
+    )
     return run_ends | truncated
 
 

@@ -48,6 +48,10 @@ def require_actions_fit(actions: Actions, env: gym.Env) -> None:
         fits = isinstance(space, gym.spaces.Box) and math.prod(space.shape) == actions.size
         ours = f"continuous actions of shape {actions.shape}"
     require(fits, f"The policy takes {ours}, but the simulator needs {space}. Check env.id and env.kwargs.")
+    if isinstance(actions, ContinuousActions) and isinstance(space, gym.spaces.Box):
+        extremes = np.array([actions.low, actions.high])
+        if not np.allclose(extremes, extremes.clip(space.low.ravel(), space.high.ravel())):
+            warn(f"The policy's actions, from {extremes.min():g} to {extremes.max():g}, can lie outside {space}.")
 
 
 def _is_discrete(actions: np.ndarray, space: gym.Space | None, wanted: str | None, declared: str | None) -> bool:

@@ -22,10 +22,13 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
             warnings.filterwarnings("ignore", message=".*is out of date")
             env = gym.make(env_id, **kwargs)
     except (gym.error.UnregisteredEnv, ModuleNotFoundError) as error:
-        raise SimulatorMissing(
-            f"env.id={env_id} is not available: {first_line(error).rstrip('?')}.\n"
-            "For a simulator from another package, install it and write env.id=module:Id."
-        ) from error
+        remedy = (
+            "Install the module, or put its folder on PYTHONPATH: PYTHONPATH=. rrl ..."
+            if ":" in env_id
+            else "For a simulator from another package, install it and write env.id=module:Id."
+        )
+        cause = first_line(error).rstrip("?")
+        raise SimulatorMissing(f"env.id={env_id} is not available: {cause}.\n{remedy}") from error
     except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise UserError(f"{env_id} could not be made: {first_line(error)}. Check env.id and env.kwargs.") from error
     require(
@@ -35,6 +38,18 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
         f"{type(env.action_space).__name__} actions; rrl needs Box, and Box or Discrete.",
     )
     return env
+
+
+def try_one_step(env: gym.Env, env_id: str) -> None:
+    """Many wrong arguments show only in `step`, and should not wait for the first evaluation to do so."""
+    try:
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        env.step(env.action_space.sample())
+    except Exception as error:
+        raise UserError(
+            f"{env_id} fails on its first step ({type(error).__name__}: {first_line(error)}). Check env.kwargs."
+        ) from error
 
 
 def time_limit(env: gym.Env | None) -> int | None:

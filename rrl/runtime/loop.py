@@ -61,6 +61,8 @@ class Loop:
         self.learner.optimizer.load_state_dict(checkpoint["optimizer"])
         self.progress = Progress(**checkpoint["progress"])
         self.progress.sums = {name: value.to(self.device) for name, value in self.progress.sums.items()}
+        if self.task.envs and len(self.progress.returns) != len(self.seeds):
+            self.progress.evaluated_step = None  # eval.episodes has changed
         restore_rng(checkpoint["rng"], self.device)
 
     def run(self) -> dict[str, Any]:
@@ -72,27 +74,28 @@ class Loop:
         with self.signals:
             self._save()
             try:
-                self._train()
-            except StopRequested:
-                self._close("interrupted")
-                raise Interrupted(
-                    f"Stopped and saved at update {self.progress.step:,}. To go on: rrl resume {self.folder.argument}",
-                    self.signals.received,
-                ) from None
+                finished = self._train()
+                self._save()
             except KeyboardInterrupt:
                 self._close("interrupted")
                 raise
             except Exception as error:
                 self._close("failed", f"{type(error).__name__}: {first_line(error)}")
                 raise
-            self._close("finished")
+            self._close("finished" if finished else "interrupted")
+        if not finished:
+            raise Interrupted(
+                f"Stopped and saved at update {self.progress.step:,}. To go on: rrl resume {self.folder.argument}",
+                self.signals.received,
+            )
         return self.result
 
-    def _train(self) -> None:
+    def _train(self) -> bool:
+        """False if a signal stopped it."""
         progress, steps = self.progress, self.train.steps
         redraw = 0.1 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
-        with tqdm(total=steps, initial=progress.step, unit="update", mininterval=redraw) as self.bar:
-            try:
+        try:
+            with tqdm(total=steps, initial=progress.step, unit="update", mininterval=redraw) as self.bar:
                 self._report()  # a stop may have come between the last update and its report
                 while progress.step < steps:
                     self.signals.check()
@@ -100,10 +103,11 @@ class Loop:
                     self._report()
                     if progress.step % self.train.checkpoint_every == 0 and progress.step < steps:
                         self._save()
-            except StopRequested:
-                self._save()
+        except (StopRequested, BrokenPipeError):  # Ctrl-C also ends a `| tee`, and the bar then cannot be drawn
+            if not self.signals.received:
                 raise
-        self._save()
+            return False
+        return True
 
     def _update(self) -> None:
         progress, began = self.progress, time.perf_counter()
@@ -129,6 +133,8 @@ class Loop:
             row |= self._evaluate()
         self.log.add(row)
         progress.pending, progress.sums = 0, {}
+        if evaluate:
+            self.bar.set_postfix_str(f"return={row['return_mean']:.5g}, data={self.task.dataset['return_mean']:.5g}")
 
     def _evaluate(self) -> dict[str, float]:
         progress, policy = self.progress, self.learner.policy()
@@ -145,9 +151,6 @@ class Loop:
         if progress.best_return is None or figures["return_mean"] > progress.best_return:
             progress.best_step, progress.best_return = progress.step, figures["return_mean"]
             policy.save(self.folder.best)
-        self.bar.set_postfix(
-            {"return": f"{figures['return_mean']:.5g}", "data": f"{self.task.dataset['return_mean']:.5g}"}
-        )
         return figures
 
     def _require_finite(self) -> None:

@@ -1,5 +1,6 @@
 """Evaluation: whole episodes of a policy in several simulators at once."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from rrl.data.episodes import ScoreScale
 from rrl.envs.make import time_limit
-from rrl.errors import require, warn
+from rrl.errors import UserError, require, warn
 from rrl.policy import Policy
 
 STEP_CAP = 10_000  # for simulators with no time limit
@@ -66,6 +67,13 @@ def rollout(
             observation, reward, terminated, truncated, _ = envs[row].step(_for(envs[row], actions[row]))
             returns[episode] += float(reward)
             lengths[episode] += 1
+            if not (
+                math.isfinite(returns[episode]) and np.isfinite(policy.spec.visible(np.asarray(observation))).all()
+            ):
+                raise UserError(
+                    f"The simulator returned NaN or infinity at step {lengths[episode]} of the episode with seed "
+                    f"{seeds[episode]}. Mend it, or go on without it: eval.episodes=0."
+                )
             if terminated or truncated or lengths[episode] >= cap:
                 capped += not (terminated or truncated)
                 del playing[row]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from rrl.errors import UserError, pasteable, require
 from rrl.storage import load_tensors, require_version, save_tensors, write_text
@@ -27,6 +27,7 @@ class RunFolder:
         self.best = self.path / "best.pt"
         self.checkpoint = self.path / "checkpoint.pt"
         self.curves = self.path / "curves.png"
+        self._lock: BaseFileLock | None = None
 
     @classmethod
     def fresh(cls, label: str) -> "RunFolder":
@@ -49,7 +50,8 @@ class RunFolder:
         return pasteable("run", self.path)
 
     def require_unused(self) -> None:
-        require(self.path.is_dir() or not self.path.exists(), f"out={self.path} is a file. Choose another out.")
+        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        require(nearest.is_dir(), f"{nearest} is a file, so it cannot hold a run. Choose another out.")
         require(
             not self.checkpoint.exists(),
             f"{self.path} already holds a run. Choose another out, or continue it: rrl resume {self.argument}",
@@ -62,7 +64,8 @@ class RunFolder:
         """Only one process writes a run. The system frees the lock if that process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
+            self._lock = self._lock or FileLock(self.path / ".lock")  # one object, so that it can be nested
+            held = self._lock.acquire(blocking=False)
         except Timeout as error:
             raise UserError(f"{self.path} holds a run that is still training. Stop it, or wait.") from error
         with held:

@@ -82,6 +82,7 @@ def test_every_output_gives_the_score_with_its_scale_or_none_does(references, rr
         assert ("50.0 on the references of me/steady-v0 (0 is 0, 100 is 200)" in text) == bool(references)
         assert ("normalised" in text) == bool(references)
     scale = {"name": "the references of me/steady-v0", "low": 0, "high": 200} if references else None
+    assert "normalised" not in rrl_command("eval", "run=run", "env.id=toy_envs:Uneven-v0")[1]
     assert report["score_scale"] == result_of("run")["score_scale"] == scale
 
 
@@ -96,6 +97,13 @@ def test_a_printed_command_can_be_pasted_back(name, rrl_command):
     refusal = rrl_command("train", *pendulum(f"out={name}"))[2]
     assert rrl_command(*shlex.split(refusal.split("continue it: rrl")[1]), "train.steps=6")[0] == 0
     assert result_of(name)["steps"] == 6
+
+
+def test_eval_can_clear_the_simulators_arguments_and_warns_of_other_action_units(rrl_command):
+    record("Pendulum-v1", actions=np.linspace(-200, 200, 400))
+    run = rrl.train([*QUICK, "env.dataset=data.hdf5", "env.kwargs.unknown=1", "train.steps=1e1"])
+    status, _, err = rrl_command("eval", f"run={run}", "env.id=Pendulum-v1", "env.kwargs={}")
+    assert status == 0 and "from -200 to 200, can lie outside" in err
 
 
 def test_runs_started_together_get_their_own_folders(monkeypatch):

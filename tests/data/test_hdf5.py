@@ -54,6 +54,10 @@ def test_random_episodes_come_back_with_their_own_successors(seed, with_successo
         (".xxx...xx...", ".....x.....x", None, None, [6, 6], "only timeouts end episodes"),
         (".xx....xx", None, "..x..x..x", None, [3, 3, 3], "episode_terminals"),
         (".x........", None, None, 3, [2, 3, 3, 2], "cut at the simulator's 3 steps"),
+        ("......", ".....x", None, 3, [3, 3], "cut at the simulator's 3 steps"),
+        (".......", "....x.x", None, 3, [5, 2], "but the simulator stops at 3"),
+        ("..x..x.x", None, None, 3, [3, 3, 2], "2 episodes terminate after exactly 3 steps"),
+        ("..x..x", "..x..x", None, None, [3, 3], "If that is a time limit"),
         ("......", None, None, None, [6], "longest episode has 6 steps"),
     ],
 )

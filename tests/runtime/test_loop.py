@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.testing import assert_close
+from tqdm import tqdm
 
 import rrl
 import toy_envs
@@ -133,9 +134,26 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(rrl_command
 
 def test_a_simulator_that_breaks_fails_the_run_and_loses_no_training():
     with pytest.raises(RuntimeError, match="the simulator broke"):
-        rrl.train(arguments("out=run", "env.kwargs.crash=true", "eval.every=7"))
+        rrl.train(arguments("out=run", "env.kwargs.crash_at=5", "eval.every=7"))
     result = result_of("run")
     assert (result["status"], result["steps"], result["error"]) == ("failed", 7, "RuntimeError: the simulator broke")
+
+
+def test_a_nan_from_the_simulator_is_named_and_reaches_no_file(rrl_command):
+    status, _, err = rrl_command("train", *arguments("out=run", "env.kwargs.nan_at=4"))
+    assert status == 2 and "NaN or infinity at step 4" in err
+    assert "NaN," not in Path("run/result.json").read_text() and not Path("run/best.pt").exists()
+    assert rrl_command("resume", "run=run", "eval.episodes=0")[0] == 0
+
+
+def test_ctrl_c_that_also_ends_the_reader_of_the_output_still_saves(rrl_command, monkeypatch):
+    def end_the_pipe(result):
+        os.kill(os.getpid(), signal.SIGINT)
+        raise BrokenPipeError
+
+    on_call(monkeypatch, tqdm, "update", 7, end_the_pipe)
+    assert rrl_command("train", *arguments("out=run"))[0] == 130
+    assert (result_of("run")["status"], result_of("run")["steps"]) == ("interrupted", 7)
 
 
 def test_best_holds_the_policy_of_the_best_evaluation(monkeypatch):
@@ -159,7 +177,7 @@ def test_a_moved_run_with_moved_data_resumes_but_other_data_is_refused(rrl_comma
     status, _, err = rrl_command("resume", "run=moved", "train.steps=25")
     assert status == 2 and "sha256 differs" in err and result_of("moved")["steps"] == 20
     assert rrl_command("resume", "run=moved", "train.steps=25", "env.dataset=original.hdf5")[0] == 0
-    assert rrl_command("resume", "run=moved")[0] == 0  # there is nothing left to do
+    assert "over 3 episodes" in rrl_command("resume", "run=moved", "eval.episodes=3")[1]  # no updates are left
     assert [row["step"] for row in metrics_of("moved")] == [3, 6, 9, 10, 12, 15, 18, 20, 21, 24, 25]
 
 
