@@ -1,0 +1,43 @@
+"""Runs written by each released format version. Never regenerate them: users' files cannot be either."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+import rrl
+from helpers import metrics_of, result_of
+
+STORED = Path(__file__).parent / "stored"
+each_run = pytest.mark.parametrize("name", ["v1-continuous", "v1-discrete"])
+
+
+@each_run
+@pytest.mark.parametrize("file", ["policy.pt", "best.pt"])
+def test_a_stored_policy_acts_as_it_did(name, file):
+    expected = json.loads((STORED / name / "expected.json").read_text())
+    policy = rrl.load_policy(STORED / name / file)
+    carry = policy.initial_carry()
+    for observation, recorded in zip(expected["observations"], expected["actions"], strict=True):
+        action, carry = policy.act(observation, carry)
+        assert_allclose(action, recorded, atol=1e-6)
+    assert_allclose(carry["memory"].flatten(), expected["memory"], atol=1e-6)
+
+
+@each_run
+def test_a_stored_run_evaluates_and_resumes(name, rrl_command):
+    shutil.copytree(STORED / name, "run")
+    report = json.loads(rrl_command("eval", "run=run", "json=true")[1])
+    assert report["return_mean"] == pytest.approx(result_of("run")["return_mean"], rel=1e-4)
+    assert rrl_command("resume", "run=run", "env.dataset=run/data.hdf5", "train.steps=9")[0] == 0
+    assert metrics_of("run")[:2] == metrics_of(STORED / name)
+    assert (result_of("run")["status"], metrics_of("run")[2]["step"]) == ("finished", 9)
+
+
+def test_a_run_from_a_later_release_is_refused(rrl_command):
+    shutil.copytree(STORED / "v1-discrete", "run")
+    Path("run/result.json").write_text(json.dumps(result_of("run") | {"format_version": 99}))
+    status, _, err = rrl_command("resume", "run=run")
+    assert status == 2 and "Upgrade rrl" in err
