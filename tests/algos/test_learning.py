@@ -38,5 +38,7 @@ def test_continuous_actions_come_back_in_the_users_units():
 @pytest.mark.parametrize("labels", [[0, 2, 3], ["hold", "öffnen", "close"]], ids=["gapped", "text"])
 def test_labels_come_back_as_typed(labels):
     choices = np.arange(1000) % 3
-    actions = bandit(*BRISK, "train.steps=600", actions=[labels[i] for i in choices], rewards=choices == 1)
+    # The frames are pure noise, which a strong penalty, being a cloning loss, would start to memorise.
+    options = [*BRISK, "train.steps=60", "algo.penalty_weight=0.1"]
+    actions = bandit(*options, actions=[labels[i] for i in choices], rewards=choices == 1)
     assert actions.tolist() == [labels[1]] * 50
