@@ -16,13 +16,20 @@ from rrl.types import Batch, Scales, Spec
 
 Terms = dict[str, Tensor]
 
+AVERAGING = 10  # the policy's weights are a mean over about the last tenth of the updates
+
 
 class DiscreteCQL(nn.Module):
+    updates: Tensor
+
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig, device: torch.device) -> None:
         super().__init__()
         self.config, self.scales = config, scales
-        self.critic = Actor(spec, model, scales)  # the policy is its argmax
+        self.critic = Actor(spec, model, scales)
         self.target = target_of(self.critic)
+        # Where actions are nearly as good, the argmax flips with each update's noise. Its average acts.
+        self.average = target_of(self.critic)
+        self.register_buffer("updates", torch.zeros((), dtype=torch.long))
         self.lagrange = Multiplier(1.0)
         self.to(device)
         rate = config.critic_lr
@@ -35,12 +42,14 @@ class DiscreteCQL(nn.Module):
         )
 
     def policy(self) -> Policy:
-        return Policy.of(self.critic)
+        return Policy.of(self.average)
 
     def update(self, batch: Batch) -> Terms:
         losses, metrics = self.losses(batch)
         descend(self.optimizer, losses)
         follow(self.target, self.critic, self.config.tau)
+        follow(self.average, self.critic, AVERAGING / (AVERAGING + self.updates))
+        self.updates += 1
         self.lagrange.keep_in_range()
         return {name: value.detach() for name, value in (losses | metrics).items()}
 

@@ -29,6 +29,11 @@ def target_of(network: Network) -> Network:
 
 
 @torch.no_grad()
-def follow(target: nn.Module, online: nn.Module, tau: float) -> None:
+def follow(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
     """Move the target's weights a share `tau` of the way to the online network's."""
-    torch._foreach_lerp_(list(target.parameters()), list(online.parameters()), tau)
+    ours: list[Tensor] = list(target.parameters())
+    theirs: list[Tensor] = list(online.parameters())
+    if isinstance(tau, Tensor):
+        torch._foreach_lerp_(ours, theirs, tuple(tau for _ in ours))
+    else:
+        torch._foreach_lerp_(ours, theirs, tau)

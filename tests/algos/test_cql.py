@@ -76,6 +76,15 @@ def test_discrete_losses_equal_a_loop_over_the_formulas():
     assert losses == pytest.approx({"td_loss": np.mean(td), "penalty_loss": 2 * np.mean(penalty)})
 
 
+def test_the_discrete_policy_is_a_running_average_of_the_critic():
+    learner, replay = build(DISCRETE, "algo.critic_lr=0.1")
+    expected = 0
+    for share in (1, 10 / 11, 10 / 12):
+        learner.update(replay.sample(8))
+        expected = (1 - share) * expected + share * learner.critic.head[0].weight.detach()
+    assert_close(learner.policy()._actor.head[0].weight.float(), expected)
+
+
 @pytest.mark.parametrize("penalty", ["exact", "sampled"])
 def test_on_a_quadratic_q_the_penalty_is_the_integral(penalty, monkeypatch):
     learner, replay = build(CONTINUOUS, f"algo.penalty={penalty}", "algo.num_repeat_actions=500")
