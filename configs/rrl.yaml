@@ -5,6 +5,9 @@ defaults:
   - model: lstm
   - env: null
   - logger: local
+  - optional plugins/launcher@hydra.launcher: null # a sweep picks these two
+  - optional plugins/sweeper@hydra.sweeper: null
+  - sweep: null
 
 env:
   id: null # Gymnasium id, or module:Id; null turns evaluation off
@@ -62,7 +65,8 @@ online: # see docs/online.md
   data_share: null # auto: the share of a batch that comes from env.dataset
 
 eval:
-  method: rollout
+  method: rollout # fqe also estimates the last policy's value from the data, which a search then maximises
+  updates: null # auto: of that estimate
   every: null # auto: updates between evaluations
   episodes: 20 # 0 turns evaluation off
   num_envs: 10 # simulators stepped together; the returns do not depend on it
@@ -70,4 +74,4 @@ eval:
 
 device: auto # auto, cpu, cuda or cuda:N
 seed: 0
-out: null # the run folder; null makes a new one under runs/
+out: null # the run folder, or the parent of a sweep's; null makes a new one under runs/

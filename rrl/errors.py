@@ -24,6 +24,14 @@ class SimulatorCrashed(RuntimeError):
     """A simulator's own process failed; exit status 1."""
 
 
+class RankLost(RuntimeError):
+    """Another of torchrun's processes has ended; exit status 1."""
+
+
+class JobsFailed(RuntimeError):
+    """A sweep has ended, and not all of its jobs finished; exit status 1."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training, and the run was saved; exit status 128 + the signal's number."""
 
@@ -68,6 +76,11 @@ def noting() -> Iterator[list[str]]:
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote inside one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def cause_of(error: BaseException) -> str:
+    """As `result.json` records a failure."""
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
 def suggest(word: str, choices: Iterable[str], lister: str | None = None) -> str:

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import torch
-
 from rrl.errors import UserError, require
 
 
@@ -32,12 +30,16 @@ def write_text(path: Path, text: str) -> None:
 
 
 def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+    import torch  # here, so that reading a folder of results does not wait for it
+
     with atomic_write(path) as file:
         torch.save({"format": kind, "format_version": version, **content}, file)
 
 
 def load_tensors(path: Path, kind: str, version: int) -> dict[str, Any]:
     """Read what `save_tensors` wrote onto the CPU. Nothing in the file is executed."""
+    import torch
+
     require(path.is_file(), f"There is no {kind} at {path}. Check the path.")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)

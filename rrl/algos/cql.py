@@ -137,4 +137,4 @@ class CQL(nn.Module):
             drawn = candidates[None].take_along_dim(draw_from_softmax(scores)[..., None, None], 2)  # [2, S, 1, A]
         drawn_q = self.critic.head.score(history, drawn).squeeze(-1)  # [2, S]: each twin at its own draw
         penalty = cql_penalty(scores, q) + drawn_q - drawn_q.detach()  # the scores' value, the draw's gradient
-        return masked_mean(penalty.mean(0), mask.flatten()[steps])
+        return masked_mean(penalty.mean(0), mask.flatten()[steps], drawn_from=mask)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rrl.nn.precision import uncast
+from rrl.ranks import pool_gradients
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -25,6 +26,7 @@ def descend(optimizer: torch.optim.Optimizer, losses: dict[str, Tensor]) -> None
     terms = list(losses.values())
     with uncast(terms[0].device):
         torch.autograd.backward(terms)
+    pool_gradients(optimizer)
     optimizer.step()
 
 

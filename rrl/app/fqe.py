@@ -3,20 +3,23 @@
 from dataclasses import replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+import torch
 
-from rrl.analysis.valuation import READINGS, Plan, fitted_value
+from rrl.analysis.valuation import Plan, fitted_value
 from rrl.app import auto
 from rrl.app.opening import open_data, quiet_simulator, require_same_columns
 from rrl.app.schema import Config
 from rrl.app.trained import open_run
-from rrl.data.episodes import Episodes
+from rrl.data.episodes import Dataset, Episodes
 from rrl.data.frame_spec import describe_frames
 from rrl.data.sources import is_table
 from rrl.data.spec import require_data_fits
 from rrl.errors import noting, require, warn
 from rrl.nn.encoder import ModelConfig
 from rrl.observations import each
+from rrl.policy import Policy
 from rrl.runtime.device import compute, default_threads, pick_device
 from rrl.types import Spec
 
@@ -29,11 +32,6 @@ ROWS, SHORT_EPISODE, SLICE = 32, 32, 8
 
 
 def evaluate(values: dict[str, Any]) -> dict[str, Any]:
-    updates = values.pop("eval.updates", None)
-    require(
-        updates is None or (type(updates) in (int, float) and READINGS <= updates < 1e12 and updates % 1 == 0),
-        f"eval.updates must be a whole number, {READINGS} or more, not {updates!r}.",
-    )
     folder, config, policy = open_run({"device": "auto"} | values, "eval", simulated=False)
     require(config.env.dataset, "This run learned online, so name the logs to judge it by: env.dataset=FILE.")
     if not is_table(str(config.env.dataset)) and not any(key.startswith(("env.columns", "env.ends")) for key in values):
@@ -43,14 +41,28 @@ def evaluate(values: dict[str, Any]) -> dict[str, Any]:
     dataset = open_data(config.env, env, "Fitted Q evaluation").shaped_as(policy.spec.observation_shape)
     require_data_fits(policy.spec, dataset)
     require_same_columns(dataset, folder)
+    return estimate(config, policy, dataset, env, device)
+
+
+def require_logs(config: Config) -> None:
+    """For a run that is to end with an estimate."""
+    fitted = config.eval.method == "fqe"
+    require(config.env.dataset or not fitted, "eval.method=fqe judges a policy by env.dataset, and there is none.")
+
+
+def estimate(
+    config: Config, policy: Policy, dataset: Dataset, env: gym.Env | None, device: torch.device
+) -> dict[str, Any]:
+    dataset = dataset.shaped_as(policy.spec.observation_shape)
     spec, episodes = policy.spec, dataset.episodes
     if spec.observe:  # what the policy was not shown may still have moved the behaviour and the rewards
         example = each(lambda part: np.asarray(part[0]), episodes.observations)
         spec = describe_frames(example, (env or dataset).observation_space, None, spec.actions)
     plan = _plan(config, spec, episodes)
+    plan = plan._replace(updates=config.eval.updates or plan.updates)
     threads = config.train.threads or default_threads(auto.is_small(spec))
     with compute(device, threads, config.seed), noting() as warnings:
-        result = fitted_value(policy, episodes, spec, plan._replace(updates=int(updates or plan.updates)), device)
+        result = fitted_value(policy, episodes, spec, plan, device)
     for warning in warnings:
         warn(warning)
     return result | {"episodes": len(episodes.lengths), "warnings": warnings}

@@ -1,15 +1,17 @@
 """What `train` and `resume` share: running the loop on the data and the simulators."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import gymnasium as gym
 import torch
 
+from rrl import ranks
 from rrl.algos import Learner, make_learner
-from rrl.app import auto
+from rrl.app import auto, fqe
 from rrl.app.online import is_online
+from rrl.app.opening import simulators
 from rrl.app.schema import Config
 from rrl.app.settings import to_yaml
 from rrl.app.summary import announce, conclude
@@ -19,12 +21,14 @@ from rrl.data.replay import Replay
 from rrl.data.ring import Ring
 from rrl.data.sources import absolute
 from rrl.envs.spaces import blank
-from rrl.envs.workers import open_simulators
+from rrl.errors import cause_of, require
+from rrl.policy import load_policy
 from rrl.runtime.collector import Collector
 from rrl.runtime.device import compute, default_threads
 from rrl.runtime.loop import Loop
 from rrl.runtime.record import Task
 from rrl.runtime.run_folder import RunFolder
+from rrl.runtime.trackers import Tracker
 from rrl.runtime.updater import pick_precision
 from rrl.storage import write_text
 from rrl.types import Scales, Spec
@@ -39,10 +43,6 @@ class Job:
     env: gym.Env | None  # closed: it gives the spaces and the time limit
     spec: Spec
     scales: Scales
-
-
-def simulators(config: Config, count: int) -> AbstractContextManager[list[gym.Env]]:
-    return open_simulators(str(config.env.id), config.env.kwargs, count, config.env.vectorization == "async")
 
 
 def run_job(job: Job, checkpoint: dict[str, Any] | None = None, weights: dict[str, Any] | None = None) -> None:
@@ -60,21 +60,56 @@ def run_job(job: Job, checkpoint: dict[str, Any] | None = None, weights: dict[st
 
     with compute(job.device, threads, config.seed), ExitStack() as stack:
         task = _task(job, stack)
+        _require_one_run(job, checkpoint)
         loop = Loop(new_learner, task, config.train, config.eval, config.seed, folder)
-        with folder.locked():
-            if checkpoint:
-                loop.restore(checkpoint)
-            else:
-                folder.require_unused()  # again, now that no other process can start here
-            write_text(folder.config, to_yaml(asdict(config)))
-            announce(config, task, folder)
-            result = loop.run()
+        if checkpoint:
+            loop.restore(checkpoint)
+        if not ranks.leads():
+            loop.run()
+            return
+        stack.enter_context(folder.locked())
+        if not checkpoint:
+            folder.require_unused()  # again, now that no other process can start here
+        write_text(folder.config, to_yaml(asdict(config)))
+        announce(config, task, folder)
+        tracker = Tracker(folder.path, asdict(config), loop.progress.step)
+        stack.callback(lambda: tracker.close(folder.read_result() if folder.status() else {"status": "failed"}))
+        result = loop.run(tracker.log)
+        if config.eval.method == "fqe":
+            _add_value(job, result)
     conclude(config, job.spec, result, folder)
+
+
+def _require_one_run(job: Job, checkpoint: dict[str, Any] | None) -> None:
+    """Ranks that differ in these would still train, and silently learn something else."""
+    config = job.config
+    require(ranks.count() <= config.train.batch_size, f"train.batch_size is shared by {ranks.count()} ranks. Raise it.")
+    ours = {
+        "data": job.dataset and job.dataset.sha256,
+        "settings": (config.algo, config.model, config.online, config.seed, config.eval.holdout, job.spec),
+        "batches": (config.train.steps, config.train.batch_size, config.train.seq_len, config.train.burn_in),
+        "checkpoints": checkpoint and checkpoint["progress"]["step"],
+    }
+    for theirs in ranks.gathered(ours):
+        for name in ours:
+            require(theirs[name] == ours[name], f"torchrun's ranks share one run, but have different {name}.")
+
+
+def _add_value(job: Job, result: dict[str, Any]) -> None:
+    assert job.dataset
+    try:
+        policy = load_policy(job.folder.policy)
+        result["fqe"] = fqe.estimate(job.config, policy, job.dataset, job.env, job.device)
+    except Exception as error:
+        result |= {"status": "failed", "error": cause_of(error)}
+        raise
+    finally:
+        job.folder.write_result(result)
 
 
 def _task(job: Job, stack: ExitStack) -> Task:
     config, dataset, train = job.config, job.dataset, job.config.train
-    count = min(config.eval.num_envs, config.eval.episodes) if job.env else 0
+    count = min(config.eval.num_envs, config.eval.episodes) if job.env and ranks.leads() else 0
     task = Task(job.spec, job.scales, job.device, stack.enter_context(simulators(config, count)), config.env.id)
     task.precision = pick_precision(train.precision, job.device, auto.low_precision_pays(config))
     rows = train.slice_steps, train.burn_in, torch.device("cpu") if train.stream else job.device

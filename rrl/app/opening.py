@@ -1,5 +1,7 @@
 """Opens the data and the simulator that the `env.*` keys name."""
 
+from contextlib import AbstractContextManager
+
 import gymnasium as gym
 import numpy as np
 
@@ -11,6 +13,7 @@ from rrl.data.sources import absolute, load_dataset
 from rrl.data.tables.columns import listing, plain
 from rrl.envs.make import SimulatorMissing, make_env, time_limit, try_one_step
 from rrl.envs.spaces import blank
+from rrl.envs.workers import open_simulators
 from rrl.errors import UserError, pasteable, require, say, warn
 from rrl.observations import each
 from rrl.runtime.recording import generate_halfcheetah
@@ -42,6 +45,10 @@ def open_task(config: Config) -> tuple[Dataset | None, gym.Env | None]:
     elif not config.eval.episodes:
         say("Evaluation is off: eval.episodes=0.")
     return dataset, env
+
+
+def simulators(config: Config, count: int) -> AbstractContextManager[list[gym.Env]]:
+    return open_simulators(str(config.env.id), config.env.kwargs, count, config.env.vectorization == "async")
 
 
 def quiet_simulator(config: EnvConfig) -> gym.Env | None:

@@ -1,8 +1,11 @@
 """`rrl resume`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
 
-from rrl.app import online, settings
+from rrl import ranks
+from rrl.app import fqe, online, settings
 from rrl.app.job import Job, run_job
 from rrl.app.opening import open_task
 from rrl.app.schema import Config, check
@@ -25,6 +28,7 @@ KEYS = (
     "train.log_every",
     "train.checkpoint_every",
     "eval.method",
+    "eval.updates",
     "eval.every",
     "eval.episodes",
     "eval.num_envs",
@@ -37,10 +41,15 @@ KEYS = (
 def main(arguments: Sequence[str]) -> None:
     values = settings.parse(arguments)
     settings.require_only(values, KEYS, "resume")
-    folder = RunFolder.existing(values.pop("run", None))
-    with folder.locked():  # before the checkpoint is read, so that it is the last one
+    with ranks.joined():
+        resume(RunFolder.existing(values.pop("run", None)), values)
+
+
+def resume(folder: RunFolder, values: dict[str, Any]) -> None:
+    with folder.locked() if ranks.leads() else nullcontext():  # before the checkpoint is read, so that it is the last
         config = check(settings.load(folder.config, values))
         online.require_a_source(config, values)
+        fqe.require_logs(config)
         require_gpu_for(pick_device(config.device), [key for key, value in values.items() if value])
         online.set_budget(config, None if "train.steps" in values else config.train.env_steps)
         _resume(folder, config)

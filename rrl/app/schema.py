@@ -8,16 +8,16 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rrl.algos import ALGORITHMS
+from rrl.analysis.valuation import READINGS
+from rrl.app.settings import Settings
 from rrl.data import d4rl
 from rrl.data.tables.columns import check_mapping
 from rrl.errors import UserError, require, suggest
 from rrl.nn.encoder import ModelConfig
 from rrl.runtime.collector import OnlineConfig
 from rrl.runtime.rollout import EvalConfig
+from rrl.runtime.trackers import LoggerConfig
 from rrl.runtime.train_config import TrainConfig
-
-Settings = dict[str, Any]
-"""A config as nested plain dicts: not yet checked, and with nulls that the data has yet to fill."""
 
 Section = TypeVar("Section")
 _TYPE_NAMES = {
@@ -66,14 +66,6 @@ class EnvConfig:
 
 
 @dataclass
-class LoggerConfig:
-    name: str
-
-    def __post_init__(self) -> None:
-        require(self.name == "local", f"There is no logger {self.name!r}. Use logger=local.")
-
-
-@dataclass
 class Config:
     algo: Any  # the schema that ALGORITHMS gives for its name
     model: ModelConfig
@@ -87,6 +79,10 @@ class Config:
     out: str | None
 
     def __post_init__(self) -> None:
+        require(
+            self.eval.updates is None or READINGS <= self.eval.updates < 1e12,
+            f"eval.updates must be a whole number, {READINGS} or more, not {self.eval.updates}.",
+        )
         require(0 <= self.seed < 2**63, "seed must be 0 or more, and below 2**63.")
         require(
             getattr(self.algo, "n_step", 1) <= (self.train.slice_steps or math.inf),

@@ -1,6 +1,7 @@
 """From `key=value` arguments and YAML files to plain settings, through Hydra."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,16 +12,19 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rrl.app.catalog import CONFIG_DIR
-from rrl.app.schema import Settings
-from rrl.errors import UserError, first_line, require, suggest
+from rrl.errors import UserError, first_line, install_line, require, suggest
 
-PATH_KEYS = ("out", "run", "dataset", "env.dataset", "train.init_from")
+Settings = dict[str, Any]
+"""A config as nested plain dicts: not yet checked, and with nulls that the data has yet to fill."""
+
+PATH_KEYS = ("out", "run", "runs", "video", "dataset", "env.dataset", "train.init_from")
 NAME_KEYS = ("algo.name", "model.name", "logger.name")
 
 
@@ -43,7 +47,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
             ) from error
         require(
             not override.is_sweep_override(),
-            f"{argument} gives several values. A list needs brackets: [{text}].",
+            f"{argument} gives several values. A list needs brackets: [{text}]. A sweep needs rrl train -m.",
         )
         values[key] = override.value()
     return values
@@ -51,32 +55,53 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
 
 def compose(values: dict[str, Any], config_dir: str | None = None) -> Settings:
     """The built-in configs, then the user's, then `values`. A key that names a group picks a file of it."""
-    # Hydra's loader is used directly, as its public entry points keep global state that belongs to the caller.
-    search_path = create_config_search_path(f"file://{CONFIG_DIR}")
-    if config_dir is not None:
-        folder = Path(config_dir).expanduser().absolute()
-        require(folder.is_dir(), f"--config-dir {folder} is not a folder.")
-        search_path.prepend("user", f"file://{folder}")  # first, so that a user's file wins over a built-in
-    loader = ConfigLoaderImpl(search_path)
-    picks, rest = [], {}
-    for key, value in values.items():
-        require(key not in NAME_KEYS, f"Write {key.removesuffix('.name')}={value}, which brings its settings along.")
-        if "/" in key or "." in key or not (options := loader.get_group_options(key)):
-            rest[key] = value
-        elif not (key == "env" and value is None):
-            aside = " A simulator's own id goes in env.id." if key == "env" else ""
-            require(value in options, f"There is no {key}={value}. {suggest(str(value), options, 'rrl --help')}{aside}")
-            picks.append(f"{'' if (CONFIG_DIR / key).is_dir() else '+'}{key}={value}")
-    with _explained():
+    loader = config_loader(config_dir)
+    picks, rest = _picks(values, loader)
+    with explained():
         config = loader.load_configuration("rrl", picks, RunMode.RUN)
         OmegaConf.set_struct(config, False)
         del config["hydra"]
         return _apply(config, rest)
 
 
+def compose_hydra(values: dict[str, Any], overrides: list[str], config_dir: str | None) -> DictConfig:
+    """The whole config, as Hydra's plugins take it, with rrl's defaults for them. Of `values`, only those that pick files count."""
+    loader = config_loader(config_dir)
+    with explained():
+        setup_globals()
+        overrides = [*_picks(values, loader)[0], *overrides]
+        chosen = loader.load_configuration("rrl", overrides, RunMode.MULTIRUN).hydra.runtime.choices
+        ours = [f"plugins/{kind}@hydra.{kind}={chosen[f'hydra/{kind}']}" for kind in ("launcher", "sweeper")]
+        return loader.load_configuration("rrl", [*ours, *overrides], RunMode.MULTIRUN)
+
+
+def config_loader(config_dir: str | None) -> ConfigLoaderImpl:
+    """Hydra's public entry points keep global state that belongs to the caller, so its loader is used directly."""
+    search_path = create_config_search_path(f"file://{CONFIG_DIR}")
+    if config_dir is not None:
+        folder = Path(config_dir).expanduser().absolute()
+        require(folder.is_dir(), f"--config-dir {folder} is not a folder.")
+        search_path.prepend("user", f"file://{folder}")  # first, so that a user's file wins over a built-in
+    return ConfigLoaderImpl(search_path)
+
+
+def _picks(values: dict[str, Any], loader: ConfigLoaderImpl) -> tuple[list[str], dict[str, Any]]:
+    """Hydra's overrides for the values that pick files, and the other values."""
+    picks, rest = [], {}
+    for key, value in values.items():
+        require(key not in NAME_KEYS, f"Write {key.removesuffix('.name')}={value}, which brings its settings along.")
+        if "/" in key or "." in key or not (options := loader.get_group_options(key)):
+            rest[key] = value
+        elif not (key in ("env", "sweep") and value is None):
+            aside = " A simulator's own id goes in env.id." if key == "env" else ""
+            require(value in options, f"There is no {key}={value}. {suggest(str(value), options, 'rrl --help')}{aside}")
+            picks.append(f"{'' if (CONFIG_DIR / key).is_dir() else '+'}{key}={value}")
+    return picks, rest
+
+
 def load(path: Path, values: dict[str, Any]) -> Settings:
     """A run's saved config, with `values` set in it."""
-    with _explained():
+    with explained():
         config = OmegaConf.load(path)
         require(isinstance(config, DictConfig), f"{path} is not a config. Copy the run again.")
         return _apply(cast(DictConfig, config), values)
@@ -117,7 +142,7 @@ def _apply(config: DictConfig, values: dict[str, Any]) -> Settings:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except UserError:
@@ -125,4 +150,6 @@ def _explained() -> Iterator[None]:
     except yaml.YAMLError as error:
         raise UserError(f"A config file is not valid YAML: {' '.join(str(error).split())}") from error
     except (HydraException, OmegaConfBaseException, ValueError) as error:
-        raise UserError(f"The config cannot be put together: {first_line(error)}.") from error
+        plugin = re.search(r"Could not find 'hydra/\w+/(joblib|submitit|optuna)", str(error))
+        remedy = f" Hydra's {plugin[1]} plugin comes with: {install_line('sweeps')}" if plugin else ""
+        raise UserError(f"The config cannot be put together: {first_line(error)}.{remedy}") from error

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from rrl import ranks
 from rrl.actions import DiscreteActions, MultiDiscreteActions
 from rrl.app.schema import Config
 from rrl.data.tables.columns import listing
@@ -49,6 +50,7 @@ def announce(config: Config, task: Task, folder: RunFolder) -> None:
         bounds = f"within {min(actions.low):.4g} to {max(actions.high):.4g}"
         rows["actions"] = f"continuous, shape {list(actions.shape)}, {bounds}"
     rows["learner"] = f"{config.algo.name} with {config.model.name}, on {task.device}"
+    rows["learner"] += f", in {ranks.count()} ranks" * (ranks.count() > 1)
     say(table(rows | {"run": str(folder.path)}))
 
 
@@ -81,10 +83,12 @@ def conclude(config: Config, spec: Spec, result: dict[str, Any], folder: RunFold
         kind = "the share that differs" if spec.discrete else "mean square, within ±1"
         rows["held-out TD error"] = f"{errors['heldout_td_loss']:.4g}"
         rows["held-out action error"] = f"{errors['heldout_action_error']:.4g} from the logged action ({kind})"
+    if value := result["fqe"]:
+        rows["estimated value"] = f"{value['value']:.4g}, where the behaviour's is {value['behavior_value']:.4g}"
     rows |= {"policy": str(folder.policy), "curves": str(folder.curves)}
     if evaluated:
         rows["next"] = f"rrl eval {folder.argument} eval.episodes=100"
-    elif result["dataset"]:
+    elif result["dataset"] and not result["fqe"]:
         rows["next"] = f"rrl eval {folder.argument} eval.method=fqe"
     else:
         rows["next"] = f"rrl resume {folder.argument} train.steps={2 * result['steps']}"

@@ -1,115 +1,47 @@
-"""`rrl train`."""
+"""`rrl train`: one run, or with `-m` a sweep."""
 
-import re
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from rrl.algos import ALGORITHMS, learner_for
-from rrl.app import auto, online, settings
+from rrl import ranks
+from rrl.app import auto, settings
 from rrl.app.catalog import choices
 from rrl.app.flags import train_flags
 from rrl.app.init_from import inherit
-from rrl.app.job import Job, run_job
-from rrl.app.opening import open_task, require_same_columns
-from rrl.app.schema import Config, Settings, check
-from rrl.data import d4rl
-from rrl.data.scales import measure_scales
-from rrl.data.sources import absolute
-from rrl.data.spec import derive_spec, require_data_fits, require_fit
-from rrl.errors import UserError, require
-from rrl.observations import each
-from rrl.runtime.device import pick_device
-from rrl.runtime.player import step_limit
-from rrl.runtime.run_folder import RunFolder
-from rrl.runtime.updater import pick_precision, require_gpu_for
-from rrl.types import Scales, Spec
+from rrl.app.schema import check
+from rrl.app.start import start
+from rrl.app.sweep.arguments import is_hydras
+from rrl.app.sweep.command import sweep
+from rrl.errors import require
 
 
 def train(overrides: Sequence[str]) -> Path:
-    """Do what `rrl train` does with these arguments, and return the run's folder."""
+    """Do what `rrl train` does with these arguments, and return the run's folder, or the sweep's."""
     require(not isinstance(overrides, str), "rrl.train takes a list of arguments, such as ['env=pendulum-mixed'].")
     flags = train_flags(overrides)
     require(not flags.cfg, "--cfg prints a config and makes no run, so it is for the command line only.")
-    typed = settings.parse(flags.overrides)
-    return _train(settings.compose(typed, flags.config_dir), typed)
+    return _train(flags)
 
 
 def main(arguments: Sequence[str]) -> None:
     flags = train_flags(arguments)
-    typed = settings.parse(flags.overrides)
-    given = settings.compose(typed, flags.config_dir)
     if flags.cfg:
-        given = inherit(given, typed)[0]
+        typed = settings.parse([argument for argument in flags.overrides if not is_hydras(argument)])
+        given = inherit(settings.compose(typed, flags.config_dir), typed)[0]
         check(auto.fill(given, None))
         print(settings.to_yaml(given), end="")
     else:
-        _train(given, typed)
+        _train(flags)
 
 
-def _train(given: Settings, typed: dict[str, Any]) -> Path:
-    # What can be refused without the data is refused before any download.
-    given, source = inherit(given, typed)
-    early, chosen = check(auto.fill(given, None)), [key for key, value in typed.items() if value is not None]
-    online.require_a_source(early, chosen)
-    require(early.eval.method == "rollout", "eval.method=fqe judges a finished run: rrl eval run=RUN eval.method=fqe.")
-    name = str(early.env.dataset)
-    require(
-        name not in choices("env") or name in d4rl.TASK_OF or Path(name).exists(),
-        f"{name} is a preset. Write env={name}.",
-    )
-    device = pick_device(early.device)
-    pick_precision(early.train.precision, device, pays=False)
-    require_gpu_for(device, [f"train.{key}" for key, value in vars(early.train).items() if value])
-    folder = RunFolder(early.out) if early.out else RunFolder.fresh(_label(early))
-    folder.require_unused()
-
-    dataset, env = open_task(early)
-    if source:
-        spec, scales = Spec.from_dict(source["spec"]), Scales(**source["scales"])
-        if env:
-            require_fit(spec, env, "The run in train.init_from")
-        if dataset:
-            require_data_fits(spec, dataset.shaped_as(spec.observation_shape))
-            require_same_columns(dataset, RunFolder(str(early.train.init_from)))
-    else:
-        spec = derive_spec(dataset, env, early.env.observed, early.env.action_type)
-        scales = measure_scales(dataset.episodes, spec) if dataset else Scales.neutral(spec)
-    learner_for(early.algo.name, spec)
-    if spec.discrete:
-        _refuse_continuous_keys(given, early)
-    config = check(auto.fill(given, spec))
-    config.model.state_shape = _state_shape(config.model.state_shape, spec)
-    online.fill(config, spec, env, chosen)
-    auto.hold_out(config, watched=bool(env))
-    played = step_limit(env) if env and online.is_online(config) else 0
-    auto.fit_episodes(config, int(dataset.episodes.lengths.max()) if dataset else 0, played)
-    run_job(Job(config, folder, device, dataset, env, spec, scales), weights=source and source["learner"])
-    return folder.path
-
-
-def _label(config: Config) -> str:
-    if config.env.dataset:
-        data = Path(config.env.dataset)
-        name = data.stem if Path(absolute(str(data))).is_absolute() else "-".join(data.parts[-2:])
-    else:
-        name = str(config.env.id).split(":")[-1]
-    return re.sub(r"[^\w-]+", "_", f"{name[:40]}-{config.algo.name}-{config.model.name}")
-
-
-def _state_shape(given: Any, spec: Spec) -> Any:
-    derived = each(list, spec.state_shape)
-    require(
-        given in (None, derived),
-        f"model.state_shape is {given}, but ONE frame has shape {derived}; the sequence length is no part of it. "
-        f"Use model.state_shape={settings.to_override(derived)}, or leave it out.",
-    )
-    return derived
-
-
-def _refuse_continuous_keys(given: Settings, config: Config) -> None:
-    """A setting that would silently do nothing is a mistake."""
-    defaults = settings.compose({"algo": config.algo.name})["algo"]
-    for key, harmless in ALGORITHMS[config.algo.name].continuous_only.items():
-        if given["algo"][key] not in (defaults[key], harmless):
-            raise UserError(f"algo.{key} applies to continuous actions only, and these are discrete. Leave it out.")
+def _train(flags: Namespace) -> Path:
+    if flags.multirun:
+        require(not ranks.launched(), "torchrun shares one run among its processes, so it takes no -m.")
+        return sweep(flags.overrides, flags.config_dir)
+    for argument in flags.overrides:
+        shipped = argument.lstrip("+") in (f"sweep={name}" for name in choices("sweep"))
+        require(not (shipped or is_hydras(argument)), f"{argument} is for a sweep. Add -m.")
+    typed = settings.parse(flags.overrides)
+    with ranks.joined():
+        return start(settings.compose(typed, flags.config_dir), typed)

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from rrl.app import settings
-from rrl.app.job import simulators
+from rrl.app.opening import simulators
 from rrl.app.schema import Config, check
 from rrl.data.spec import require_fit
 from rrl.errors import require

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from rrl import ranks
 from rrl.errors import require
 
 
@@ -19,16 +20,32 @@ def pick_device(name: str) -> torch.device:
     count = 0 if name == "cpu" or not torch.cuda.is_available() else torch.cuda.device_count()
     if name == "cpu" or (name == "auto" and not count):
         return torch.device("cpu")
-    index = int((match and match[1]) or 0)
+    if ranks.count() > 1:
+        require(":" not in name, f"device={name} would put all ranks on one GPU. Use device=cuda: each takes its own.")
+        index = int(os.environ.get("LOCAL_RANK", 0))
+        require(index < count, f"Rank {index} has no GPU: this machine has {count}. Start fewer, or use device=cpu.")
+        torch.cuda.set_device(index)  # NCCL sends through the current device
+    else:
+        index = int((match and match[1]) or 0)
     found = f"only cuda:0 to cuda:{count - 1}" if count else f"no GPU that torch {torch.__version__} can use"
     require(index < count, f"device={name} is absent: this machine has {found}. Use device=cpu or device=auto.")
     return torch.device("cuda", index)
 
 
+def spread(name: str, slot: int) -> str:
+    """The device for the job in a sweep's `slot`: the GPUs take turns, unless `name` picks one."""
+    count = torch.cuda.device_count() if name in ("auto", "cuda") and torch.cuda.is_available() else 0
+    return f"cuda:{slot % count}" if count else name
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_threads(small: bool) -> int:
-    """Threads that outnumber the free cores are far slower than one, so leave half for other jobs."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 1 if small else max(1, min(4, cores // 2, torch.get_num_threads()))
+    """Threads that outnumber the free cores are far slower than one, so leave half, unless Slurm has granted them."""
+    share = int(os.environ.get("SLURM_CPUS_PER_TASK") or usable_cores() // 2)
+    return 1 if small else max(1, min(4, share, torch.get_num_threads()))
 
 
 def keep_freed_memory() -> None:
@@ -46,13 +63,19 @@ def compute(device: torch.device, threads: int, seed: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            torch.default_generator.manual_seed(seed)
-            if device.type == "cuda":
-                torch.cuda.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        with seeded(device, seed):
             yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
 
 
 def rng_state(device: torch.device) -> dict[str, Tensor]:

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from rrl import ranks
 from rrl.algos import Learner
 from rrl.data.scales import measure_scales
-from rrl.errors import DivergedError, Interrupted, first_line
+from rrl.errors import DivergedError, Interrupted, cause_of
 from rrl.nn.encoder import widen_scales
 from rrl.runtime.curves import draw_curves
 from rrl.runtime.device import restore_rng, rng_state
@@ -22,7 +23,7 @@ from rrl.runtime.rollout import EvalConfig, episode_seeds, rollout, summarise
 from rrl.runtime.run_folder import MetricsLog, RunFolder
 from rrl.runtime.signals import Signals, StopRequested
 from rrl.runtime.train_config import TrainConfig
-from rrl.runtime.updater import GraphedUpdate, cast_update, delivered
+from rrl.runtime.updater import GraphedUpdate, cast_update, delivered, shared_update
 from rrl.types import Batch, Scales
 
 REDRAW_SECONDS = 60
@@ -50,6 +51,7 @@ class Loop:
 
     def _start_learner(self) -> None:
         self.learner = self.new_learner(self.task.scales)
+        ranks.copy_leaders(self.learner.state_dict().values())
         self.update: Callable[[Batch], dict[str, torch.Tensor]] = (
             GraphedUpdate(self.learner, self.task.precision, self.device)
             if self.train.cuda_graph and self.device.type == "cuda"
@@ -69,9 +71,13 @@ class Loop:
             self.task.collector.load_state_dict(checkpoint["collector"])
         restore_rng(checkpoint["rng"], self.device)
 
-    def run(self) -> dict[str, Any]:
-        """Train up to `train.steps` and return the result. However it ends, result.json says so."""
-        self.log = MetricsLog(self.folder.metrics, self.progress.step)
+    def run(self, track: Callable[[dict[str, Any]], None] = lambda _: None) -> dict[str, Any]:
+        """Train up to `train.steps` and return the result. However it ends, result.json says so.
+
+        Each logged row also goes to `track`.
+        """
+        if ranks.leads():
+            self.log, self.track = MetricsLog(self.folder.metrics, self.progress.step), track
         self.drawn_at = time.monotonic()
         self.started_at = self.drawn_at - self.progress.seconds
         self.result: dict[str, Any] = {}
@@ -84,7 +90,7 @@ class Loop:
                 self._close("interrupted")
                 raise
             except Exception as error:
-                self._close("failed", f"{type(error).__name__}: {first_line(error)}")
+                self._close("failed", cause_of(error))
                 raise
             self._close("finished" if finished else "interrupted")
         if not finished:
@@ -103,7 +109,7 @@ class Loop:
                 self._report()  # a stop may have come between the last update and its report
                 self._warm_up()
                 while progress.step < steps:
-                    self.signals.check()
+                    self.signals.check_all()
                     self._update()
                     self._report()
                     if progress.step % self.train.checkpoint_every == 0 and progress.step < steps:
@@ -111,6 +117,8 @@ class Loop:
         except (StopRequested, BrokenPipeError):  # Ctrl-C also ends a `| tee`, and the bar then cannot be drawn
             if not self.signals.received:
                 raise
+            if progress.step < steps:
+                self.signals.share()  # the other ranks are waiting to hear
             return False
         return True
 
@@ -119,9 +127,9 @@ class Loop:
         if not task.collector or self.progress.step:
             return
         torch.default_generator.manual_seed(self.seed)
-        played = task.collector.warm_up(self.signals.check)
+        played = task.collector.warm_up(self.signals.check_all)
         if self.scales_from_play:
-            task.scales = measure_scales(played, task.spec, may_terminate=True)
+            task.scales = ranks.gathered(measure_scales(played, task.spec, may_terminate=True))[0]
             self._start_learner()
 
     def _update(self) -> None:
@@ -130,8 +138,9 @@ class Loop:
             collector.play_until(collector.config.env_steps_for(progress.step + 1), self.learner.explorer())
             if self.scales_from_play and (progress.step + 1) % WIDEN_EVERY == 0:
                 widen_scales(self.learner.modules(), self._batch())
+                ranks.copy_leaders(self.learner.state_dict().values())  # a simulator need not repeat itself
         began = time.perf_counter()
-        metrics = self.update(self._batch())
+        metrics = shared_update(self.update, self._batch())
         if progress.pending:
             torch._foreach_add_(list(progress.sums.values()), [metrics[name] for name in progress.sums])
         else:
@@ -146,6 +155,9 @@ class Loop:
 
     def _report(self) -> None:
         progress, last = self.progress, self.progress.step == self.train.steps
+        if not ranks.leads():
+            progress.pending = 0
+            return
         due = last or progress.step % self.evaluation.every == 0
         trained = progress.step or self.train.init_from
         evaluate = (
@@ -163,6 +175,7 @@ class Loop:
         if self.task.collector:
             row |= self.task.collector.report()
         self.log.add(row)
+        self.track(row)
         progress.pending, progress.sums = 0, {}
         if evaluate:
             progress.evaluated_step = progress.step
@@ -198,6 +211,8 @@ class Loop:
             )
 
     def _save(self) -> None:
+        if not ranks.leads():
+            return
         self._require_finite()
         task, progress = self.task, self.progress
         progress.seconds = time.monotonic() - self.started_at
@@ -220,9 +235,10 @@ class Loop:
             self._draw()
 
     def _close(self, status: str, error: str | None = None) -> None:
-        self.result |= {"status": status, "error": error}
-        self.folder.write_result(self.result)
-        self._draw()
+        if ranks.leads():
+            self.result |= {"status": status, "error": error}
+            self.folder.write_result(self.result)
+            self._draw()
 
     def _draw(self) -> None:
         draw_curves(self.folder.curves, self.log.rows, self.task.data_return)

@@ -12,6 +12,7 @@ import gymnasium as gym
 import torch
 from torch import Tensor
 
+from rrl import ranks
 from rrl.data.episodes import ScoreScale
 from rrl.data.replay import Replay
 from rrl.runtime.collector import Collector
@@ -81,6 +82,7 @@ def describe(task: Task, progress: Progress) -> dict[str, Any]:
         "score_scale": task.score_scale._asdict() if task.score_scale else None,
         "episodes": len(returns),
         "heldout": progress.heldout if progress.heldout and progress.evaluated_step == progress.step else None,
+        "fqe": None,
         "env_id": task.env_id,
         "best": {"step": progress.best_step, "return_mean": progress.best_return},
         "dataset": task.dataset,
@@ -89,6 +91,7 @@ def describe(task: Task, progress: Progress) -> dict[str, Any]:
         "device": str(task.device),
         "precision": task.precision,
         "threads": torch.get_num_threads(),
+        "ranks": ranks.count(),
         "versions": _versions(),
     }
 

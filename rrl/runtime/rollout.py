@@ -21,6 +21,7 @@ class EvalConfig:
     episodes: int
     num_envs: int
     holdout: float | None = 0.0
+    updates: int | None = None
 
     def __post_init__(self) -> None:
         require(self.method in ("rollout", "fqe"), f"eval.method must be rollout or fqe, not {self.method!r}.")

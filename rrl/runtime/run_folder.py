@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,16 @@ from filelock import BaseFileLock, FileLock, Timeout
 from rrl.errors import UserError, pasteable, require
 from rrl.storage import load_tensors, require_version, save_tensors, write_text
 
-FOLDER_VERSION = 2  # of config.yaml, metrics.jsonl and result.json; the last of them records it
+FOLDER_VERSION = 3  # of config.yaml, metrics.jsonl and result.json; the last of them records it
 CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 2
+
+
+def dotted(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested values by their keys on the command line."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
 
 
 class RunFolder:
@@ -27,6 +35,7 @@ class RunFolder:
         self.best = self.path / "best.pt"
         self.checkpoint = self.path / "checkpoint.pt"
         self.curves = self.path / "curves.png"
+        self.log = self.path / "output.log"  # of a job that runs beside others
         self._lock: BaseFileLock | None = None
 
     @classmethod
@@ -41,7 +50,8 @@ class RunFolder:
             folder.config.is_file() and folder.result.is_file(),
             f"{folder.path} is not a run: it needs config.yaml and result.json. Name the folder that train printed.",
         )
-        folder.read_result()
+        result = folder.read_result()
+        require("device" in result, f"{folder.path} is a job that failed before training: {result.get('error')}.")
         return folder
 
     @property
@@ -60,19 +70,19 @@ class RunFolder:
             require(not file.exists(), f"{self.path} already holds a run's {file.name}. Choose another out.")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         """Only one process writes a run. The system frees the lock if that process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock = self._lock or FileLock(self.path / ".lock")  # one object, so that it can be nested
-            held = self._lock.acquire(blocking=False)
+            held = self._lock.acquire(blocking=wait)
         except Timeout as error:
             raise UserError(f"{self.path} holds a run that is still training. Stop it, or wait.") from error
         with held:
             yield
 
     def write_result(self, result: dict[str, Any]) -> None:
-        write_text(self.result, json.dumps({"format_version": FOLDER_VERSION, **result}, indent=2) + "\n")
+        write_text(self.result, json.dumps(result | {"format_version": FOLDER_VERSION}, indent=2) + "\n")
 
     def read_result(self) -> dict[str, Any]:
         try:
@@ -82,6 +92,21 @@ class RunFolder:
             raise UserError(f"{self.result} is damaged, or is not rrl's. Copy the run again.") from error
         require_version(self.result, version, FOLDER_VERSION)
         return result
+
+    def status(self) -> str | None:
+        """None where there is no result to read."""
+        with suppress(OSError, UserError):
+            return self.read_result().get("status")
+        return None
+
+    def mark_failed(self, cause: str, config: str) -> None:
+        """Also for a job that has written nothing yet."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not self.config.exists():
+            write_text(self.config, config)
+        unknown = dict.fromkeys(("return_mean", "return_std", "normalized_score", "dataset"))
+        result = self.read_result() if self.status() else {"steps": 0, **unknown}
+        self.write_result(result | {"status": "failed", "error": cause})
 
     def save_checkpoint(self, content: dict[str, Any]) -> None:
         save_tensors(self.checkpoint, CHECKPOINT, CHECKPOINT_VERSION, content)

@@ -2,8 +2,11 @@
 
 import signal
 import threading
+from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
+
+from rrl import ranks
 
 
 class StopRequested(Exception):
@@ -13,8 +16,9 @@ class StopRequested(Exception):
 class Signals:
     """While entered, the first signal is only noted. A second Ctrl-C stops at once."""
 
-    def __init__(self) -> None:
-        self.received = 0
+    def __init__(self, on_first: Callable[[], object] = lambda: None) -> None:
+        self.on_first = on_first
+        self.received, self._shared = 0, 0
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "Signals":
@@ -29,8 +33,20 @@ class Signals:
     def _note(self, number: int, frame: FrameType | None) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
+        if not self.received:
+            self.on_first()
         self.received = number
 
     def check(self) -> None:
         if self.received:
             raise StopRequested
+
+    def check_all(self) -> None:
+        """Under torchrun, all ranks stop at the same update, whichever of them got the signal."""
+        if self.share():
+            raise StopRequested
+
+    def share(self) -> int:
+        self._shared = self._shared or ranks.largest(self.received)
+        self.received = self.received or self._shared
+        return self._shared

@@ -1,12 +1,15 @@
-"""How an update is run: its precision, the batch's way to the device, and CUDA graphs."""
+"""How an update is run: its precision, the batch's way to the device, a rank's share, and CUDA graphs."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
+from rrl import ranks
 from rrl.algos import Learner
 from rrl.errors import require
+from rrl.runtime.device import seeded
 from rrl.types import Batch
 
 EAGER_UPDATES = 3  # before a graph is captured, so that the optimiser's state and the kernels' plans exist
@@ -31,6 +34,7 @@ def pick_precision(wanted: str, device: torch.device, pays: bool) -> str:
 
 def require_gpu_for(device: torch.device, keys: list[str]) -> None:
     """`keys` are those that are switched on."""
+    require(ranks.count() == 1 or "train.cuda_graph" not in keys, "train.cuda_graph does not run under torchrun.")
     for key in ("train.cuda_graph", "train.stream"):
         require(device.type == "cuda" or key not in keys, f"{key} needs a GPU. Leave it out.")
 
@@ -48,6 +52,17 @@ def delivered(batch: Batch, device: torch.device) -> Batch:
     if batch.mask.device == device:
         return batch
     return Batch.combine(lambda part: part.pin_memory().to(device, non_blocking=True), batch)
+
+
+def shared_update(update: Callable[[Batch], dict[str, Tensor]], batch: Batch) -> dict[str, Tensor]:
+    """This rank's part of an update on `batch`, which every rank has drawn."""
+    if ranks.count() == 1:
+        return update(batch)
+    rows = Batch.combine(lambda part: part[ranks.index() :: ranks.count()], batch)
+    # The noise is each rank's own, while the generator that draws the batches stays in step on all.
+    seed = int(torch.randint(2**62, (ranks.count(),))[ranks.index()])
+    with seeded(batch.mask.device, seed), ranks.pooling():
+        return update(rows)
 
 
 class GraphedUpdate:

@@ -1,0 +1,2 @@
+# Event files in the run folder's tensorboard/, beside the local files.
+name: tensorboard

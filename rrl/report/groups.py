@@ -1,0 +1,136 @@
+"""Finds the settings that differ, and puts runs that differ only by their seed in one group."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from rrl.report.estimates import Estimate, estimate
+from rrl.report.runs import Run
+
+# These say where a run was made and how it was watched, not what it learned.
+INCIDENTAL = (
+    *("seed", "out", "device", "logger.", "env.vectorization", "env.observe_sets.", "model.state_shape"),
+    *("train.threads", "train.log_every", "train.checkpoint_every", "train.cuda_graph", "train.stream"),
+    *("eval.every", "eval.num_envs"),
+)
+# These bring other values along, so they come first to name a group.
+LEADING = ("env.dataset", "env.id", "algo.name", "model.name", "env.observe", "train.seq_len", "train.env_steps")
+MOST_POINTS = 60  # of a curve
+
+
+@dataclass
+class Group:
+    settings: dict[str, str]  # those that differ among the groups
+    runs: list[Run] = field(default_factory=list)
+
+    def values(self, figure: str) -> list[float]:
+        """An unfinished run has not had the same training, so it counts in no figure."""
+        return [run.figures[figure] for run in self.runs if run.finished and figure in run.figures]
+
+    def estimate(self, figure: str) -> Estimate | None:
+        return estimate(values) if (values := self.values(figure)) else None
+
+    def curve(self, figure: str) -> dict[int, Estimate]:
+        """At the steps that all finished runs have; while there are none, all that have begun."""
+        runs = [run for run in self.runs if run.finished] or self.runs
+        curves = [run.curves[figure] for run in runs if run.curves.get(figure)]
+        steps = sorted(set.intersection(*map(set, curves))) if curves else []
+        kept = steps[:: -(1 + len(steps) // MOST_POINTS)][::-1]  # always with the last
+        return {step: estimate([curve[step] for curve in curves]) for step in kept}
+
+    @property
+    def data_return(self) -> float | None:
+        return self.runs[0].figures.get("data_return")
+
+    @property
+    def task(self) -> str:
+        """Returns are comparable only within one."""
+        settings = self.runs[0].settings
+        names = [shown(settings[key]) for key in ("env.dataset", "env.id") if settings.get(key)]
+        options = [f"{key.split('.')[-1]}={shown(it)}" for key, it in settings.items() if key.startswith("env.kwargs.")]
+        return ", ".join(names + options)
+
+
+@dataclass
+class Comparison:
+    runs: list[Run]
+    groups: list[Group]
+    keys: list[str]  # every setting that differs
+    naming: list[str]  # enough of them to tell the groups apart
+    short: dict[str, str]  # by path, its end where that is unique
+
+    def names(self, group: Group) -> list[str]:
+        """The group's values of `naming`, for a person to read."""
+        texts = (group.settings[key] for key in self.naming)
+        return [f"{float(it):.4g}" if _LONG_NUMBER.fullmatch(it) else self.short.get(it, it) for it in texts]
+
+    def label(self, group: Group) -> str:
+        pairs = zip(self.naming, self.names(group), strict=True)
+        return ", ".join(f"{heading(key)}={name}" for key, name in pairs if name) or "all runs"
+
+
+_LONG_NUMBER = re.compile(r"-?\d+\.\d{9,}(e-?\d+)?")
+
+
+def heading(key: str) -> str:
+    return key.removesuffix(".name")
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+
+
+def compare(runs: list[Run]) -> Comparison:
+    trained = [run for run in runs if run.trained]
+    every = dict.fromkeys([*LEADING, *(key for run in trained for key in run.settings)])
+    keys = [key for key in every if not key.startswith(INCIDENTAL) and len({_text(run, key) for run in trained}) > 1]
+    groups: dict[tuple[str, ...], Group] = {}
+    for run in trained:
+        texts = {key: _text(run, key) for key in keys}
+        groups.setdefault(tuple(texts.values()), Group(texts)).runs.append(run)
+    for run in runs:  # a job that failed early still counts against the one group that it would have joined
+        early = run.settings and not run.trained
+        if early and len(fitting := [group for group in groups.values() if _would_join(run, group.runs[0])]) == 1:
+            fitting[0].runs.append(run)
+
+    naming: list[str] = []
+    for key in keys:
+        if _distinct(groups, [*naming, key]) > _distinct(groups, naming):
+            naming.append(key)
+    ordered = sorted(groups.values(), key=lambda group: [_order(group.settings[key]) for key in naming])
+    return Comparison(runs, ordered, keys, naming, _short_paths(ordered))
+
+
+def _text(run: Run, key: str) -> str:
+    """A key that a run lacks, as one of an earlier release does, is null in it."""
+    return "" if run.settings.get(key) is None else shown(run.settings[key])
+
+
+def _would_join(failed: Run, member: Run) -> bool:
+    chosen = [key for key in failed.settings if _text(failed, key) and not key.startswith(INCIDENTAL)]
+    # Training makes a path absolute.
+    return all(
+        _text(member, key) == _text(failed, key) or _text(member, key).endswith(f"/{_text(failed, key)}")
+        for key in chosen
+    )
+
+
+def _distinct(groups: dict[tuple[str, ...], Group], keys: list[str]) -> int:
+    return len({tuple(group.settings[key] for key in keys) for group in groups.values()})
+
+
+def _order(text: str) -> tuple[int, float, str]:
+    try:
+        return 0, float(text), ""
+    except ValueError:
+        return 1, 0, text
+
+
+def _short_paths(groups: list[Group]) -> dict[str, str]:
+    paths = defaultdict(set)
+    for text in (text for group in groups for text in group.settings.values() if PurePath(text).is_absolute()):
+        paths[PurePath(text).name].add(text)
+    return {text: name for name, texts in paths.items() if len(texts) == 1 for text in texts}

@@ -1,0 +1,120 @@
+"""A comparison as a table for the terminal, and as CSV."""
+
+import csv
+import io
+import statistics
+from collections import Counter
+from typing import Any
+
+from rrl.report.estimates import Estimate
+from rrl.report.groups import Comparison, Group, heading, shown
+
+ESTIMATED = {"return_mean": "return", "normalized_score": "normalised score", "fqe_value": "FQE value"}
+PER_RUN = ("steps", "return_mean", "return_std", "normalized_score", "fqe_value", "data_return", "seconds")
+METHOD = "Each figure is the interquartile mean over a group's finished runs, with its 95% bootstrap interval."
+FEW_SEEDS = 5
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def interval(found: Estimate | None) -> str:
+    if found is None or found.low is None:
+        return number(found.value) if found else ""
+    return f"{number(found.value)} ({number(found.low)} to {number(found.high)})"
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.1f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )
+
+
+def summary(comparison: Comparison) -> list[list[str]]:
+    """A header and a row for each group, without the columns that would be empty."""
+
+    def cells(group: Group) -> dict[str, str]:
+        finished, seconds = sum(run.finished for run in group.runs), group.values("seconds")
+        return {
+            **dict(zip(map(heading, comparison.naming), comparison.names(group), strict=True)),
+            "finished": f"{finished} of {len(group.runs)}",
+            **{title: interval(group.estimate(figure)) for figure, title in ESTIMATED.items()},
+            "scale": next((str(run.scale) for run in group.runs if "normalized_score" in run.figures), ""),
+            "data return": number(group.data_return),
+            "time a run": duration(statistics.mean(seconds)) if seconds else "",
+        }
+
+    rows = list(map(cells, comparison.groups))
+    titles = [title for title in (rows[0] if rows else []) if any(row[title] for row in rows)]
+    return [titles, *([row[title] for title in titles] for row in rows)] if rows else []
+
+
+def notes(comparison: Comparison) -> list[str]:
+    groups, found = comparison.groups, []
+    if any(group.values(figure) for group in groups for figure in ESTIMATED):
+        few = any(1 < len(group.values("steps")) < FEW_SEEDS for group in groups)
+        found.append(METHOD + f" Under {FEW_SEEDS} seeds, it is too narrow." * few)
+    if others := [heading(key) for key in comparison.keys if key not in comparison.naming]:
+        found.append(f"These settings also differ: {', '.join(others)}.")
+    for group in groups:
+        seeds = Counter(shown(run.settings.get("seed")) for run in group.runs if run.finished)
+        if max(seeds.values(), default=1) > 1:
+            found.append(f"Runs share a seed, which narrows the interval, in: {comparison.label(group)}.")
+    return found
+
+
+def unfinished(comparison: Comparison) -> list[list[str]]:
+    """The name, status and cause of each."""
+    statuses = {"running": "running, or killed"}
+    return [[it.name, statuses.get(it.status, it.status), it.error or ""] for it in comparison.runs if not it.finished]
+
+
+def terminal(comparison: Comparison) -> str:
+    blocks = (summary(comparison), [[note] for note in notes(comparison)], unfinished(comparison))
+    return "\n\n".join(_aligned(rows) for rows in blocks if rows) + "\n"
+
+
+def printable(text: str) -> str:
+    """A name may hold a terminal's control codes, or bytes that are no text at all."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def spreadsheet(comparison: Comparison) -> str:
+    """A row for each run, with its group's figures beside its own."""
+    of_group: dict[int, dict[str, Any]] = {}
+    for index, group in enumerate(comparison.groups, 1):
+        figures: dict[str, Any] = {"group": index}
+        for figure in ESTIMATED:
+            if found := group.estimate(figure):
+                figures |= {f"{figure}_{end}": it for end, it in zip(("iqm", "low", "high"), found, strict=True)}
+        of_group |= dict.fromkeys(map(id, group.runs), figures)
+    rows = [
+        {"run": run.name, "status": run.status, "error": run.error}
+        | {key: run.settings.get(key) for key in (*comparison.keys, "seed")}
+        | {key: run.figures.get(key) for key in PER_RUN}
+        | {"score_scale": run.scale, **of_group.get(id(run), {"group": None})}
+        for run in comparison.runs
+    ]
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_cell, row) for row in [titles, *(map(row.get, titles) for row in rows)])
+    return text.getvalue()
+
+
+def _cell(value: Any) -> str | float:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    if type(value) in (int, float):
+        return value
+    text = "" if value is None else printable(shown(value))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
