@@ -4,11 +4,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import unused_url
+from helpers import fix_noise, unused_url
 from rrl.cli import main
 
 # Set before the hub's client is imported: no test may leave this machine.
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 torch.set_num_threads(1)
@@ -21,6 +22,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     monkeypatch.setenv("D4RL_DATASET_DIR", str(tmp_path / "d4rl"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    for kind in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{kind}_DIR", str(tmp_path / "wandb-own"))
     monkeypatch.setenv("RRL_D4RL_URL", unused_url())
     monkeypatch.delenv("MINARI_REMOTE", raising=False)
     torch.manual_seed(0)
@@ -46,12 +49,20 @@ def rrl_command(capsys):
 
 
 @pytest.fixture
+def inline_jobs(monkeypatch):
+    """A sweep's jobs run in this process, which saves each the import of torch. Lists those that were started."""
+    started = []
+
+    def run(ticket, tether):
+        from rrl.app.sweep.job import perform  # after the variables above are set
+
+        started.append(Path(ticket.folder).name)
+        return perform(ticket)
+
+    monkeypatch.setattr("rrl.app.sweep.supervisor._run", run)
+    return started
+
+
+@pytest.fixture
 def fixed_noise(monkeypatch):
-    """Makes a draw depend only on its candidate and action axes, so that batches of any size can be compared."""
-
-    def pattern(like):
-        *_, count, size = like.shape
-        return torch.arange(1, count * size + 1, dtype=like.dtype).reshape(count, size).expand(like.shape)
-
-    monkeypatch.setattr(torch, "randn_like", lambda like: (1.7 * pattern(like)).sin())
-    monkeypatch.setattr(torch, "rand_like", lambda like: (0.37 * pattern(like)) % 1)
+    fix_noise(monkeypatch)

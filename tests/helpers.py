@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import warnings
 from dataclasses import fields
 from pathlib import Path
@@ -17,6 +18,7 @@ import minari
 import numpy as np
 import pytest
 import torch
+import yaml
 from minari.data_collector import EpisodeBuffer
 from torch.testing import assert_close
 
@@ -175,6 +177,21 @@ def result_of(run):
     return json.loads(Path(run, "result.json").read_text())
 
 
+def jobs_of(sweep):
+    return sorted(path for path in Path(sweep).iterdir() if (path / "result.json").exists())
+
+
+def config_of(run):
+    return yaml.safe_load(Path(run, "config.yaml").read_text())
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def metrics_of(run):
     return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
 
@@ -213,3 +230,14 @@ def sending(number):
         return result
 
     return send
+
+
+def fix_noise(monkeypatch):
+    """Makes a draw depend only on its candidate and action axes, so that batches of any size can be compared."""
+
+    def pattern(like):
+        *_, count, size = like.shape
+        return torch.arange(1, count * size + 1, dtype=like.dtype).reshape(count, size).expand(like.shape)
+
+    monkeypatch.setattr(torch, "randn_like", lambda like: (1.7 * pattern(like)).sin())
+    monkeypatch.setattr(torch, "rand_like", lambda like: (0.37 * pattern(like)) % 1)

@@ -13,7 +13,8 @@ import rrl
 from helpers import metrics_of, result_of
 
 STORED = Path(__file__).parent / "stored"
-each_run = pytest.mark.parametrize("name", ["v1-continuous", "v1-discrete", "v2-online-continuous", "v2-online-parts"])
+RUNS = ["v1-continuous", "v1-discrete", "v2-online-continuous", "v2-online-parts", "v3-fqe"]
+each_run = pytest.mark.parametrize("name", RUNS)
 
 
 @each_run

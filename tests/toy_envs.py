@@ -2,6 +2,7 @@
 
 import copy
 import os
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -119,6 +120,24 @@ class Fragile(Toy):
         return float(action[0]), False
 
 
+class Gate(Toy):
+    """While the file `gate` exists, leaves its process's id in `waiting` and waits, from its second episode on."""
+
+    episodes = 0
+
+    def __init__(self, shuts=True):
+        self.shuts = shuts
+
+    def outcome(self, action):
+        self.episodes += self.time == 10
+        if self.shuts and self.episodes > 1 and Path("gate").exists():
+            Path("waiting").mkdir(exist_ok=True)
+            Path("waiting", str(os.getpid())).touch()
+            while Path("gate").exists():
+                time.sleep(0.02)
+        return float(action[0]), False
+
+
 def picture(*shape):
     return Box(0, 255, shape, np.uint8)
 
@@ -194,5 +213,6 @@ gym.register("Stacked-v0", lambda: gym.wrappers.FrameStackObservation(gym.make("
 gym.register("Counter-v0", Counter)
 gym.register("PictureCue-v0", PictureCue)
 gym.register("Fragile-v0", Fragile, max_episode_steps=10)
+gym.register("Gate-v0", Gate, max_episode_steps=10)
 gym.register("Anything-v0", Anything, max_episode_steps=6)
 gym.register("Lock-v0", Lock)

@@ -1,5 +1,6 @@
 """From `key=value` arguments and YAML files to plain settings, through Hydra."""
 
+import copy
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from rrl.errors import UserError, first_line, install_line, require, suggest
 
 Settings = dict[str, Any]
 """A config as nested plain dicts: not yet checked, and with nulls that the data has yet to fill."""
+Composed = dict[tuple[str, ...], DictConfig]
 
 PATH_KEYS = ("out", "run", "runs", "video", "dataset", "env.dataset", "train.init_from")
 NAME_KEYS = ("algo.name", "model.name", "logger.name")
@@ -53,15 +55,21 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def compose(values: dict[str, Any], config_dir: str | None = None) -> Settings:
-    """The built-in configs, then the user's, then `values`. A key that names a group picks a file of it."""
+def compose(values: dict[str, Any], config_dir: str | None = None, composed: Composed | None = None) -> Settings:
+    """The built-in configs, then the user's, then `values`. A key that names a group picks a file of it.
+
+    Calls that share `composed` read the same files once.
+    """
+    composed = {} if composed is None else composed
     loader = config_loader(config_dir)
     picks, rest = _picks(values, loader)
     with explained():
-        config = loader.load_configuration("rrl", picks, RunMode.RUN)
-        OmegaConf.set_struct(config, False)
-        del config["hydra"]
-        return _apply(config, rest)
+        if (key := tuple(picks)) not in composed:
+            config = loader.load_configuration("rrl", picks, RunMode.RUN)
+            OmegaConf.set_struct(config, False)
+            del config["hydra"]
+            composed[key] = config
+        return _apply(copy.deepcopy(composed[key]), rest)
 
 
 def compose_hydra(values: dict[str, Any], overrides: list[str], config_dir: str | None) -> DictConfig:

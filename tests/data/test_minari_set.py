@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -99,3 +100,11 @@ def test_the_real_door_set_trains_without_its_simulator(rrl_command, monkeypatch
     result = result_of("run")
     assert (result["dataset"]["episodes"], result["dataset"]["steps"], result["return_mean"]) == (25, 6729, None)
     assert result["dataset"]["return_mean"] == pytest.approx(802.81, abs=0.005)
+
+
+def test_jobs_that_want_one_set_at_once_make_it_once(monkeypatch):
+    made = []
+    monkeypatch.setattr("rrl.data.minari_store.generate", lambda *given: made.append(generate.generate(*given)))
+    with ThreadPoolExecutor(3) as pool:
+        sets = list(pool.map(load_dataset, ["rrl/tmaze/length-3-distractors-0-v0"] * 3))
+    assert len(made) == len({dataset.sha256 for dataset in sets}) == 1

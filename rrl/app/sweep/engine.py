@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -97,7 +98,8 @@ class Engine:
         study = optuna.load_study(study_name=options.study_name, storage=options.storage)
         for trial in study.get_trials(states=(optuna.trial.TrialState.RUNNING,)) if again else []:
             study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
-            study.enqueue_trial(trial.params)
+            with warnings.catch_warnings(action="ignore"):  # that this is experimental
+                study.enqueue_trial(trial.params)
         if options.sampler.get("seed") is not None:  # or it would draw the stored trials once more
             options.sampler.seed += len(study.trials)
 

@@ -14,7 +14,7 @@ from rrl.app.start import check_early
 from rrl.app.sweep.arguments import key_of
 from rrl.app.sweep.supervisor import Ticket
 from rrl.errors import UserError, require
-from rrl.runtime.run_folder import dotted
+from rrl.runtime.run_folder import RunFolder, dotted
 from rrl.storage import sha256
 
 DIGITS, LONGEST_LABEL = 10, 100
@@ -27,6 +27,7 @@ class Plan:
         self.folder, self.fixed, self.config_dir, self.searches = folder, fixed, config_dir, searches
         self.known = {path.name[-DIGITS:]: path for path in folder.glob("*_" + "[0-9a-f]" * DIGITS) if path.is_dir()}
         self._files: dict[str, str] = {}
+        self._composed: settings.Composed = {}
 
     def ticket(self, picked: Sequence[str]) -> tuple[Ticket, UserError | None]:
         """With the mistake, if one shows without any data."""
@@ -36,11 +37,11 @@ class Plan:
         mistake = None
         try:
             typed = settings.parse([*self.fixed, *picked])
-            given = settings.compose(typed, self.config_dir)
+            given = settings.compose(typed, self.config_dir, self._composed)
             self._check(given, typed)
         except UserError as error:
             mistake = error
-        digest = self._digest(given or {"arguments": [*self.fixed, *picked]})
+        digest = self._identify(given or {"arguments": [*self.fixed, *picked]})
         path = self.known.setdefault(digest, self.folder / f"{_label(picked)}_{digest}")
         if not mistake and given["logger"]["name"] == "wandb":
             given["logger"] |= {"group": given["logger"]["group"] or self.folder.name, "id": secrets.token_hex(8)}
@@ -54,8 +55,8 @@ class Plan:
             "A search needs a figure to maximise: a simulator's return (env.id, eval.episodes), or eval.method=fqe.",
         )
 
-    def _digest(self, given: settings.Settings) -> str:
-        """Where a job runs is no part of it, and the content of its data file is."""
+    def _identify(self, given: settings.Settings) -> str:
+        """Where a job runs is no part of it. A data file that has changed since it trained makes it another job."""
         flat = dotted(given)
         for key in ("out", "device", "train.threads"):
             flat.pop(key, None)
@@ -63,8 +64,14 @@ class Plan:
         with suppress(OSError):
             if name not in self._files and Path(name).expanduser().is_file():
                 self._files[name] = sha256([Path(name).expanduser()])
-        content = json.dumps([flat, self._files.get(name)], sort_keys=True)
-        return hashlib.sha256(content.encode()).hexdigest()[:DIGITS]
+        plain, content = _digest(flat), self._files.get(name)
+        earlier = RunFolder(self.known.get(plain, self.folder))
+        data = earlier.read_result().get("dataset") if earlier.status() else None
+        return _digest([flat, content]) if data and content not in (None, data["sha256"]) else plain
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:DIGITS]
 
 
 def _label(picked: Sequence[str]) -> str:
