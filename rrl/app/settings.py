@@ -73,7 +73,7 @@ def compose(values: dict[str, Any], config_dir: str | None = None, composed: Com
 
 
 def compose_hydra(values: dict[str, Any], overrides: list[str], config_dir: str | None) -> DictConfig:
-    """The whole config, as Hydra's plugins take it, with rrl's defaults for them. Of `values`, only those that pick files count."""
+    """The config that Hydra's plugins take, with rrl's defaults for them. Of `values`, only file picks count."""
     loader = config_loader(config_dir)
     with explained():
         setup_globals()
