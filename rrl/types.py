@@ -17,6 +17,8 @@ from rrl.observations import Frames, Observation, Shape, each, named
 
 Carry: TypeAlias = dict[str, Tensor]
 """All that is remembered of an episode. Each tensor has the batch shape in front; zeros mean a new episode."""
+Terms: TypeAlias = dict[str, Tensor]
+"""Scalar losses or figures, by name."""
 
 
 @dataclass(frozen=True)

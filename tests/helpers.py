@@ -105,6 +105,16 @@ def each_tensor(batch, change):
     return Batch(**{field.name: change(getattr(batch, field.name)) for field in fields(batch)})
 
 
+def in_float64(spec, *options):
+    """A learner whose target network, if any, differs from its critic, and a third of its slices."""
+    learner, replay = build(spec, *options)
+    for weight in learner.target.parameters() if hasattr(learner, "target") else ():
+        weight.add_(0.1 * torch.randn(weight.shape))
+    batch = each_tensor(everything(replay), lambda t: t[::3].double() if t.is_floating_point() else t[::3])
+    assert batch.terminated[batch.mask].any()
+    return learner.double(), batch
+
+
 def gradients(learner, loss):
     """By parameter name; only those that `loss` moves."""
     named = {name: weight for name, weight in learner.named_parameters() if weight.requires_grad}

@@ -15,6 +15,7 @@ from rrl.runtime.run_folder import RunFolder
 from rrl.runtime.updater import shared_update
 
 CASES = [(CONTINUOUS, "algo.penalty=exact"), (CONTINUOUS, "algo=sac"), (DISCRETE, "algo.lagrange_threshold=1")]
+CASES += [(CONTINUOUS, f"algo={name}") for name in ("bc", "iql", "td3_bc")]
 
 
 def gradient_after_update(spec, option):

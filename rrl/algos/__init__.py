@@ -6,11 +6,14 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.config import CQLConfig, MultiStepConfig, SACConfig
+from rrl.algos.bc import BC
+from rrl.algos.config import BCConfig, CQLConfig, IQLConfig, MultiStepConfig, SACConfig, TD3BCConfig
 from rrl.algos.cql import CQL
 from rrl.algos.discrete_cql import DiscreteCQL
 from rrl.algos.dqn import DQN
+from rrl.algos.iql import IQL
 from rrl.algos.sac import SAC
+from rrl.algos.td3_bc import TD3BC
 from rrl.errors import UserError
 from rrl.nn.encoder import ModelConfig
 from rrl.nn.networks import Actor
@@ -52,9 +55,13 @@ class Algorithm(NamedTuple):
     # Keys that mean nothing for discrete actions, each with the value, if any, that describes that learner.
     continuous_only: Mapping[str, object] = {}
     needs_data: bool = False
+    needs_rewards: bool = True
 
 
 ALGORITHMS = {
+    "bc": Algorithm(BCConfig, BC, BC, needs_data=True, needs_rewards=False),
+    "td3_bc": Algorithm(TD3BCConfig, TD3BC, None, needs_data=True),
+    "iql": Algorithm(IQLConfig, IQL, None, needs_data=True),
     "cql": Algorithm(
         CQLConfig,
         CQL,

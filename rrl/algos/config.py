@@ -1,5 +1,6 @@
 """The `algo.*` keys. The files in configs/algo/ explain each."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -9,6 +10,25 @@ from rrl.losses.td import multi_step_target, td_target
 from rrl.types import Batch, Scales
 
 LONGEST_HORIZON = 1e4  # steps; stands in for that of gamma=1
+
+
+def _check_shared(config: "BCConfig | CriticConfig") -> None:
+    require(0 <= config.gamma <= 1, "algo.gamma must lie between 0 and 1.")
+    for key in ("actor_lr", "critic_lr", "memory_lr_scale", "reward_scale", "num_repeat_actions"):
+        require(0 < getattr(config, key, 1) < math.inf, f"algo.{key} must be above 0.")
+    for key in ("penalty_weight", "imitation", "beta", "target_penalty"):
+        require(0 <= getattr(config, key, 0) < math.inf, f"algo.{key} must be 0 or more.")
+
+
+@dataclass
+class BCConfig:
+    name: str
+    actor_lr: float
+    memory_lr_scale: float
+    gamma: float
+
+    def __post_init__(self) -> None:
+        _check_shared(self)
 
 
 @dataclass
@@ -24,10 +44,8 @@ class CriticConfig:
     reward_scale: float
 
     def __post_init__(self) -> None:
-        require(0 <= self.gamma <= 1, "algo.gamma must lie between 0 and 1.")
+        _check_shared(self)
         require(0 < self.tau <= 1, "algo.tau must be above 0 and at most 1.")
-        for key in ("actor_lr", "critic_lr", "memory_lr_scale", "reward_scale", "num_repeat_actions"):
-            require(getattr(self, key, 1) > 0, f"algo.{key} must be above 0.")
 
     def rewards(self, batch: Batch, scales: Scales) -> Tensor:
         """`[B, T]`, from the user's units to the critic's."""
@@ -55,12 +73,34 @@ class CQLConfig(CriticConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.penalty in ("exact", "sampled"), f"algo.penalty is exact or sampled, not {self.penalty!r}.")
-        for key in ("penalty_weight", "imitation"):
-            require(getattr(self, key) >= 0, f"algo.{key} must be 0 or more.")
         require(
             self.lagrange_threshold is None or self.penalty_weight > 0,
             "algo.lagrange_threshold tunes a factor on algo.penalty_weight, which must then be above 0.",
         )
+
+
+@dataclass
+class IQLConfig(CriticConfig):
+    actor_lr: float
+    expectile: float
+    beta: float
+    standardize_advantages: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 < self.expectile < 1, "algo.expectile must be above 0 and below 1.")
+
+
+@dataclass
+class TD3BCConfig(CriticConfig):
+    actor_lr: float
+    imitation: float
+    alpha: float | None
+    target_penalty: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.alpha is None or self.alpha > 0, "algo.alpha must be above 0, or null.")
 
 
 @dataclass

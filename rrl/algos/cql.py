@@ -9,21 +9,17 @@ from rrl.algos.config import CQLConfig
 from rrl.algos.multipliers import Multiplier
 from rrl.algos.optim import adam, descend, follow, target_of
 from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps
-from rrl.losses.imitation import imitation_weight
-from rrl.losses.masked import masked_mean, masked_mse, masked_std
+from rrl.losses.imitation import ERROR_SMOOTHING, imitation_weight, q_spread
+from rrl.losses.masked import masked_mean, masked_mse
 from rrl.losses.td import td_loss
 from rrl.nn.encoder import ModelConfig
 from rrl.nn.heads import greedy_action, mlp, sample_actions
 from rrl.nn.networks import Actor, Critic
 from rrl.policy import Policy
-from rrl.types import Batch, Scales, Spec
+from rrl.types import Batch, Scales, Spec, Terms
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
 FIRST_TEMPERATURE = 0.1
-ERROR_SMOOTHING = 0.01
-SMALLEST_Q_SPREAD = 0.01  # a flat critic must not blow up the actor's loss
-
-Terms = dict[str, Tensor]
 
 
 class CQL(nn.Module):
@@ -43,11 +39,9 @@ class CQL(nn.Module):
         self.to(device)
         self.optimizer = adam(
             [
-                (self.actor.encoder, config.actor_lr * config.memory_lr_scale),
-                (self.actor.head, config.actor_lr),
+                *self.actor.rates(config.actor_lr, config.memory_lr_scale),
                 (self.temperature, config.actor_lr),
-                (self.critic.encoder, config.critic_lr * config.memory_lr_scale),
-                (self.critic.head, config.critic_lr),
+                *self.critic.rates(config.critic_lr, config.memory_lr_scale),
                 (self.lagrange, config.critic_lr),
                 (self.behavior, config.critic_lr),
             ]
@@ -98,9 +92,8 @@ class CQL(nn.Module):
 
         if self.config.imitation:
             weight = self.config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
-            spread = masked_std(value.detach(), batch.mask).clamp(min=SMALLEST_Q_SPREAD)
             guess = self.behavior(actor_features[:, :-1].detach()).tanh()
-            losses["actor_loss"] = losses["actor_loss"] / spread
+            losses["actor_loss"] = losses["actor_loss"] / q_spread(value, batch.mask)
             losses["imitation_loss"] = weight * masked_mse(greedy_action(pi[:, :-1]), batch.actions, batch.mask)
             losses["behavior_loss"] = masked_mse(guess, batch.actions, batch.mask)
             metrics["imitation_weight"] = weight

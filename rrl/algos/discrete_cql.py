@@ -3,12 +3,12 @@
 import torch
 
 from rrl.algos.config import CQLConfig
-from rrl.algos.dqn import DQN, Terms
+from rrl.algos.dqn import DQN
 from rrl.algos.multipliers import Multiplier
 from rrl.losses.cql import cql_penalty
 from rrl.losses.masked import masked_mean
 from rrl.nn.encoder import ModelConfig
-from rrl.types import Batch, Scales, Spec
+from rrl.types import Batch, Scales, Spec, Terms
 
 
 class DiscreteCQL(DQN):

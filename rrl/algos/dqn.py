@@ -4,17 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from rrl.algos.config import CriticConfig
-from rrl.algos.optim import adam, descend, follow, target_of
+from rrl.algos.optim import adam, average_in, descend, follow, target_of
 from rrl.losses.masked import masked_mean
 from rrl.losses.td import double_q_value, td_loss
 from rrl.nn.encoder import ModelConfig
 from rrl.nn.networks import Actor
 from rrl.policy import Policy
-from rrl.types import Batch, Scales, Spec
-
-Terms = dict[str, Tensor]
-
-AVERAGING = 10  # the policy's weights are a mean over about the last tenth of the updates
+from rrl.types import Batch, Scales, Spec, Terms
 
 
 class DQN(nn.Module):
@@ -31,8 +27,7 @@ class DQN(nn.Module):
         self.average = target_of(self.critic)
         self.register_buffer("updates", torch.zeros((), dtype=torch.long))
         self.to(device)
-        rate = config.critic_lr
-        self.optimizer = adam([(self.critic.encoder, rate * config.memory_lr_scale), (self.critic.head, rate)])
+        self.optimizer = adam(self.critic.rates(config.critic_lr, config.memory_lr_scale))
 
     def policy(self) -> Policy:
         return Policy.of(self.average)
@@ -44,8 +39,7 @@ class DQN(nn.Module):
         losses, metrics = self.losses(batch)
         descend(self.optimizer, losses)
         follow(self.target, self.critic, self.config.tau)
-        follow(self.average, self.critic, AVERAGING / (AVERAGING + self.updates))
-        self.updates += 1
+        average_in(self.average, self.critic, self.updates)
         return {name: value.detach() for name, value in (losses | metrics).items()}
 
     def losses(self, batch: Batch) -> tuple[Terms, Terms]:

@@ -12,6 +12,8 @@ from rrl.ranks import pool_gradients
 
 Network = TypeVar("Network", bound=nn.Module)
 
+AVERAGING = 10
+
 
 def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
     """One optimiser for several modules, each at its own rate. They must be on their device already."""
@@ -43,3 +45,12 @@ def follow(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
         torch._foreach_lerp_(ours, theirs, tuple(tau for _ in ours))
     else:
         torch._foreach_lerp_(ours, theirs, tau)
+
+
+def average_in(average: nn.Module, online: nn.Module, updates: Tensor) -> None:
+    """Keep `average` a mean of the weights over about the last tenth of the `updates`, and count this one.
+
+    It does what a falling learning rate would, with no need to know when the run ends.
+    """
+    follow(average, online, AVERAGING / (AVERAGING + updates))
+    updates.add_(1)

@@ -15,11 +15,9 @@ from rrl.nn.encoder import ModelConfig
 from rrl.nn.heads import sample_actions
 from rrl.nn.networks import Actor, Critic
 from rrl.policy import Policy
-from rrl.types import Batch, Scales, Spec
+from rrl.types import Batch, Scales, Spec, Terms
 
 FIRST_TEMPERATURE = 0.1
-
-Terms = dict[str, Tensor]
 
 
 class SAC(nn.Module):
@@ -30,10 +28,13 @@ class SAC(nn.Module):
         self.target = target_of(self.critic)
         self.temperature = Multiplier(FIRST_TEMPERATURE)
         self.to(device)
-        rates: list[tuple[nn.Module, float]] = [(self.temperature, config.actor_lr)]
-        for network, rate in ((self.actor, config.actor_lr), (self.critic, config.critic_lr)):
-            rates += [(network.encoder, rate * config.memory_lr_scale), (network.head, rate)]
-        self.optimizer = adam(rates)
+        self.optimizer = adam(
+            [
+                (self.temperature, config.actor_lr),
+                *self.actor.rates(config.actor_lr, config.memory_lr_scale),
+                *self.critic.rates(config.critic_lr, config.memory_lr_scale),
+            ]
+        )
 
     def policy(self) -> Policy:
         return Policy.of(self.actor)

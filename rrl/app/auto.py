@@ -30,6 +30,7 @@ FOR_CONTINUOUS = {"model.previous_action": False}
 FOR_DISCRETE = {"model.previous_action": True, "algo.critic_lr": 3e-4, "algo.penalty_weight": 1.0}
 # After a short burn-in the carry is unlike that of a long episode, and an argmax is sensitive to the difference.
 FOR_DQN = {"train.burn_in": (32, 32), "algo.critic_lr": (1e-3, 3e-4), "train.steps": (20_000, 100_000)}
+DEEPER = ([64, 64, 64], [256, 256, 256])  # ReBRAC's heads
 N_STEP, LAMBDA_STEPS = 3, 16
 WHOLE_EPISODES, MOST_BATCH_STEPS = 8, 1_000_000
 HOLDOUT = 0.1
@@ -60,6 +61,8 @@ def _choices(sections: Settings, spec: Spec | None) -> dict[str, Any]:
     choices |= FOR_DISCRETE if spec and spec.discrete else FOR_CONTINUOUS
     if algo.get("name") == "dqn":
         choices |= {key: pair[large] for key, pair in FOR_DQN.items()}
+    if algo.get("name") == "td3_bc":
+        choices["model.head_sizes"] = DEEPER[large]
     if train.get("init_from"):
         choices["algo.actor_lr"] *= FINE_TUNING
     if train.get("seq_len") == "episode":

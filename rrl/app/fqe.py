@@ -16,7 +16,7 @@ from rrl.data.episodes import Dataset, Episodes
 from rrl.data.frame_spec import describe_frames
 from rrl.data.sources import is_table
 from rrl.data.spec import require_data_fits
-from rrl.errors import noting, require, warn
+from rrl.errors import noting, require, say, warn
 from rrl.nn.encoder import ModelConfig
 from rrl.observations import each
 from rrl.policy import Policy
@@ -39,6 +39,8 @@ def evaluate(values: dict[str, Any]) -> dict[str, Any]:
     device = pick_device(config.device)
     env = quiet_simulator(config.env)
     dataset = open_data(config.env, env, "Fitted Q evaluation").shaped_as(policy.spec.observation_shape)
+    for note in dataset.notes:
+        say(note)
     require_data_fits(policy.spec, dataset)
     require_same_columns(dataset, folder)
     return estimate(config, policy, dataset, env, device)

@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from torch import Tensor
+
 from rrl.app import settings
 from rrl.app.schema import Settings, check
 from rrl.errors import require
 from rrl.runtime.run_folder import RunFolder
+from rrl.types import Spec
 
 
 def inherit(given: Settings, typed: Mapping[str, Any]) -> tuple[Settings, dict[str, Any] | None]:
@@ -36,7 +39,7 @@ def inherit(given: Settings, typed: Mapping[str, Any]) -> tuple[Settings, dict[s
     # The weights mean nothing with another network, other inputs or rewards in other units.
     fixed = {"model": source["model"], "env": ["observe"], "algo": ["standardize_rewards", "reward_scale"]}
     for section, keys in fixed.items():
-        for key in keys:
+        for key in (key for key in keys if key in given[section] and key in source[section]):  # bc has no rewards
             ours, theirs = given[section].get(key), source[section][key]
             ours = given["env"]["observe_sets"].get(ours, ours) if key == "observe" and isinstance(ours, str) else ours
             require(
@@ -59,3 +62,21 @@ def inherit(given: Settings, typed: Mapping[str, Any]) -> tuple[Settings, dict[s
     if given["online"].get("data_share") == 0 and not chosen("env", "dataset"):
         merged["env"]["dataset"] = None
     return merged, folder.load_checkpoint()
+
+
+def taken_over(own: Mapping[str, Tensor], source: Mapping[str, Tensor], spec: Spec) -> dict[str, Tensor]:
+    """A new learner's `own` weights, with the source's where it has the same part.
+
+    It acts as the source's policy did, whichever network that was. What only it has starts afresh.
+    """
+    acting = "average" if any(name.startswith("average.") for name in source) else "actor"
+    actors = ("actor", "average", *(("critic", "target") if spec.discrete else ()))
+    averages = any(name.startswith("average.") for name in own)
+
+    def pick(name: str) -> Tensor:
+        part, _, rest = name.partition(".")
+        if part in actors and not (averages and name in source):
+            return source[f"{acting}.{rest}"]
+        return source.get(name, own[name])
+
+    return {name: pick(name) for name in own}

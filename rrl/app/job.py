@@ -10,6 +10,7 @@ import torch
 from rrl import ranks
 from rrl.algos import Learner, make_learner
 from rrl.app import auto, fqe
+from rrl.app.init_from import taken_over
 from rrl.app.online import is_online
 from rrl.app.opening import simulators
 from rrl.app.schema import Config
@@ -54,8 +55,8 @@ def run_job(job: Job, checkpoint: dict[str, Any] | None = None, weights: dict[st
     def new_learner(scales: Scales) -> Learner:
         torch.default_generator.manual_seed(config.seed)  # making a simulator may have drawn from it
         learner = make_learner(job.spec, scales, config.model, config.algo, job.device)
-        if weights:  # what only this algorithm has starts afresh
-            learner.load_state_dict({name: weights.get(name, own) for name, own in learner.state_dict().items()})
+        if weights:
+            learner.load_state_dict(taken_over(learner.state_dict(), weights, job.spec))
         return learner
 
     with compute(job.device, threads, config.seed), ExitStack() as stack:
@@ -124,7 +125,7 @@ def _task(job: Job, stack: ExitStack) -> Task:
             "sha256": dataset.sha256,
             "episodes": len(episodes.lengths),
             "steps": len(episodes.rewards),
-            "return_mean": float(episodes.returns.mean()),
+            "return_mean": float(episodes.returns.mean()) if dataset.rewarded else None,
         } | ({"columns": dataset.columns} if dataset.features else {})
     if config.env.d4rl_scale:
         task.score_scale = d4rl.SCALES[config.env.d4rl_scale]

@@ -35,6 +35,11 @@ def require_a_source(config: Config, typed: Collection[str]) -> None:
         f"There is no data for algo={config.algo.name}. {offers}\n"
         "To learn online, use algo=sac for continuous actions or algo=dqn for discrete ones.",
     )
+    require(
+        ALGORITHMS[config.algo.name].needs_rewards or not is_online(config),
+        f"algo={config.algo.name} would only copy itself online. Give it env.dataset, and no online.* keys or "
+        "train.env_steps, or use algo=sac or algo=dqn.",
+    )
     require(env.id or not is_online(config), "Learning online needs a simulator. Add env.id=ID.")
     require(
         not {"train.steps", "train.env_steps"} <= set(typed) or config.train.env_steps is None,

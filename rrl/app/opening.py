@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 import gymnasium as gym
 import numpy as np
 
+from rrl.algos import ALGORITHMS
 from rrl.app.online import is_online
 from rrl.app.schema import Config, EnvConfig
 from rrl.data.episodes import Dataset
@@ -32,7 +33,9 @@ def open_task(config: Config) -> tuple[Dataset | None, gym.Env | None]:
             if is_online(config):
                 raise
             missing = error
-    dataset = open_data(config.env, env, f"algo={config.algo.name}") if config.env.dataset is not None else None
+    dataset = None if config.env.dataset is None else open_data(config.env, env, _wanting_rewards(config))
+    for note in dataset.notes if dataset else ():
+        say(note)
     recorded = dataset.env_id if dataset else None
     if missing:
         # The id that the data itself records is no typing mistake.
@@ -45,6 +48,12 @@ def open_task(config: Config) -> tuple[Dataset | None, gym.Env | None]:
     elif not config.eval.episodes:
         say("Evaluation is off: eval.episodes=0.")
     return dataset, env
+
+
+def _wanting_rewards(config: Config) -> str | None:
+    if ALGORITHMS[config.algo.name].needs_rewards:
+        return f"algo={config.algo.name}"
+    return "eval.method=fqe" if config.eval.method == "fqe" else None
 
 
 def simulators(config: Config, count: int) -> AbstractContextManager[list[gym.Env]]:
@@ -64,7 +73,7 @@ def quiet_simulator(config: EnvConfig) -> gym.Env | None:
 
 
 def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None) -> Dataset:
-    """A `learner`, if one is named, needs rewards, and is told how the data was read."""
+    """A `learner`, if one is named, needs rewards."""
     name = str(config.dataset)
     if absolute(name) == HALFCHEETAH_LOCAL:
         generate_halfcheetah()
@@ -73,10 +82,9 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
         require(
             dataset.rewarded,
             f"{learner} needs rewards, and {name} has no reward column. Add one, or name it: env.columns.reward=NAME.\n"
-            f"Its unused columns are: {listing(dataset.columns.get('ignored', [])) or 'none'}.",
+            f"Its unused columns are: {listing(dataset.columns.get('ignored', [])) or 'none'}. "
+            "Without rewards, algo=bc can still copy the behaviour.",
         )
-        for note in dataset.notes:
-            say(note)
     if env and not isinstance(env.observation_space, gym.spaces.Box):  # a bare number keeps the table's axis
         return dataset.shaped_as(each(np.shape, blank(env.observation_space)))
     return dataset

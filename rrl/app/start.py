@@ -1,6 +1,7 @@
 """Starts a new run: opens its data, and settles what was left for the data to choose."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,9 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
         if dataset:
             require_data_fits(spec, dataset.shaped_as(spec.observation_shape))
             require_same_columns(dataset, RunFolder(str(early.train.init_from)))
+            if not any(name.startswith("critic.") for name in source["learner"]):  # it may have seen no rewards
+                measured = measure_scales(dataset.episodes, spec)
+                scales = replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std)
     else:
         spec = derive_spec(dataset, env, early.env.observed, early.env.action_type)
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.neutral(spec)

@@ -25,8 +25,9 @@ def announce(config: Config, task: Task, folder: RunFolder) -> None:
     data, spec, actions = task.dataset, task.spec, task.spec.actions
     rows = {}
     if data:
-        counts = f"{data['episodes']:,} episodes, {data['steps']:,} steps, mean return {data['return_mean']:.2f}"
-        rows["data"] = f"{data['id']}: {counts}"
+        counts = f"{data['episodes']:,} episodes, {data['steps']:,} steps"
+        rewards = "no rewards" if data["return_mean"] is None else f"mean return {data['return_mean']:.2f}"
+        rows["data"] = f"{data['id']}: {counts}, {rewards}"
         rows |= {f"  {role}": listing(names) for role, names in data.get("columns", {}).items() if names}
     if task.heldout:
         rows["held out"] = (
@@ -57,7 +58,7 @@ def announce(config: Config, task: Task, folder: RunFolder) -> None:
 def return_rows(result: dict[str, Any]) -> dict[str, str]:
     """The policy's return beside the data's, and the score with its scale."""
     rows = {"policy return": "not evaluated"}
-    if result["dataset"]:
+    if _rewarded(result):
         rows["data return"] = f"{result['dataset']['return_mean']:.2f}"
     if result["return_mean"] is not None:
         played = f"{result['episodes']} episodes of {result['env_id']}"
@@ -72,7 +73,7 @@ def return_rows(result: dict[str, Any]) -> dict[str, str]:
 
 def conclude(config: Config, spec: Spec, result: dict[str, Any], folder: RunFolder) -> None:
     evaluated = result["return_mean"] is not None
-    if evaluated and result["dataset"] and far_below(result):
+    if evaluated and _rewarded(result) and far_below(result):
         warn(
             f"The policy's return, {result['return_mean']:.5g}, is far below the data's, "
             f"{result['dataset']['return_mean']:.5g}. Try:\n"
@@ -81,18 +82,23 @@ def conclude(config: Config, spec: Spec, result: dict[str, Any], folder: RunFold
     rows = return_rows(result)
     if errors := result["heldout"]:
         kind = "the share that differs" if spec.discrete else "mean square, within ±1"
-        rows["held-out TD error"] = f"{errors['heldout_td_loss']:.4g}"
+        if "heldout_td_loss" in errors:
+            rows["held-out TD error"] = f"{errors['heldout_td_loss']:.4g}"
         rows["held-out action error"] = f"{errors['heldout_action_error']:.4g} from the logged action ({kind})"
     if value := result["fqe"]:
         rows["estimated value"] = f"{value['value']:.4g}, where the behaviour's is {value['behavior_value']:.4g}"
     rows |= {"policy": str(folder.policy), "curves": str(folder.curves)}
     if evaluated:
         rows["next"] = f"rrl eval {folder.argument} eval.episodes=100"
-    elif result["dataset"] and not result["fqe"]:
+    elif _rewarded(result) and not result["fqe"]:
         rows["next"] = f"rrl eval {folder.argument} eval.method=fqe"
     else:
         rows["next"] = f"rrl resume {folder.argument} train.steps={2 * result['steps']}"
     print(table(rows))
+
+
+def _rewarded(result: dict[str, Any]) -> bool:
+    return bool(result["dataset"]) and result["dataset"]["return_mean"] is not None
 
 
 def far_below(result: dict[str, Any]) -> bool:
@@ -108,9 +114,14 @@ def _remedies(config: Config, spec: Spec, result: dict[str, Any], folder: RunFol
     if config.algo.name == "cql":
         closer = pasteable("algo.penalty_weight", f"{5 * config.algo.penalty_weight or 1:g}")
         closer += "" if spec.discrete else f" or algo.imitation={5 * config.algo.imitation or 0.4:g}"
+    elif config.algo.name == "td3_bc":
+        closer = f"algo.imitation={5 * config.algo.imitation or 0.4:g}" + " algo.alpha=null" * bool(config.algo.alpha)
+    elif config.algo.name == "iql":
+        closer = f"algo.beta={config.algo.beta / 3:g}"
+    other = "learning from the rewards too" if config.algo.name == "bc" else "staying closer to the data"
     return [
         *remedies,
         f"more updates, if the return is still rising: rrl resume {folder.argument} train.steps={3 * result['steps']}",
-        f"staying closer to the data: {closer}",
+        f"{other}: {closer}",
         "checking that env.id and env.kwargs give the system that the data came from",
     ]

@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
 # Runs are resumed against these sets, so a changed recipe needs a new version in its id.
 RECIPES = {
     "rrl/pendulum/mixed-v0": Recipe("Pendulum-v1", swing_up, random_share=0.6, episodes=200),
+    "rrl/pendulum/random-v0": Recipe("Pendulum-v1", swing_up, random_share=1.0, episodes=200),
     "rrl/cartpole/mixed-v0": Recipe("CartPole-v1", balance, random_share=0.6, episodes=400),
 }
 HALFCHEETAH_LOCAL = "rrl/halfcheetah/medium-local-v0"  # played by a network, in rrl.runtime.recording

@@ -43,3 +43,9 @@ def td_loss(q: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     """Mean squared error; all `[*batch, T]`."""
     same_shape(q, target)
     return masked_mean((q - target).square(), mask)
+
+
+def expectile_loss(value: Tensor, target: Tensor, mask: Tensor, expectile: float) -> Tensor:
+    """Squared error in which a `target` above `value` weighs `expectile`, and one below the rest; all `[*batch, T]`."""
+    same_shape(value, target)
+    return masked_mean(torch.where(target > value, expectile, 1 - expectile) * (target - value).square(), mask)

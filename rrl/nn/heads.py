@@ -29,11 +29,20 @@ def greedy_action(output: Tensor) -> Tensor:
     return output.chunk(2, -1)[0].tanh()
 
 
+def deviation(output: Tensor) -> Tensor:
+    """Its standard deviation `[..., A]` before the squashing."""
+    return _log_deviation(output.chunk(2, -1)[1]).exp()
+
+
+def _log_deviation(spread: Tensor) -> Tensor:
+    low, high = LOG_STD_RANGE
+    return low + (high - low) * (spread + 1).sigmoid()  # starts near a deviation of 0.5
+
+
 def sample_actions(output: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Differentiable draws `[..., count, A]` from that Gaussian, and their log-densities `[..., count]`."""
     mean, spread = output[..., None, :].chunk(2, -1)
-    low, high = LOG_STD_RANGE
-    log_std = low + (high - low) * (spread + 1).sigmoid()  # starts near a deviation of 0.5
+    log_std = _log_deviation(spread)
     noise = torch.randn_like(mean.expand(*output.shape[:-1], count, -1))
     raw = mean + log_std.exp() * noise
     log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # log(1 - tanh²), finite when saturated

@@ -8,7 +8,16 @@ from rrl.observations import Frames
 from rrl.types import Batch, Carry, Scales, Spec
 
 
-class Actor(nn.Module):
+class Recurrent(nn.Module):
+    encoder: HistoryEncoder
+    head: nn.Module
+
+    def rates(self, rate: float, memory_scale: float) -> list[tuple[nn.Module, float]]:
+        """Each part with its learning rate."""
+        return [(self.encoder, rate * memory_scale), (self.head, rate)]
+
+
+class Actor(Recurrent):
     """The network that acts. Its head gives a Q for each discrete action, or a Gaussian's `2A` numbers."""
 
     def __init__(self, spec: Spec, model: ModelConfig, scales: Scales | None = None) -> None:
@@ -40,8 +49,10 @@ class Network(nn.Module):
         return self.head(features), carry
 
 
-class Critic(nn.Module):
+class Critic(Recurrent):
     """Twin Q heads for continuous actions, on one memory that the actor does not share."""
+
+    head: TwinQ
 
     def __init__(self, spec: Spec, model: ModelConfig, scales: Scales) -> None:
         super().__init__()

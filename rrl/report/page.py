@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from rrl.report.charts import Series, add, draw_curves, draw_intervals
 from rrl.report.groups import Comparison, Group, heading, shown
+from rrl.report.runs import CURVES
 from rrl.report.text import ESTIMATED, duration, notes, number, summary, unfinished
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
@@ -64,8 +65,10 @@ def page(comparison: Comparison, title: str) -> str:
 
 
 def _charts(body: Element, comparison: Comparison, task: str, groups: list[Group], data_return: float | None) -> None:
-    played = any(run.curves.get("return_mean") for group in groups for run in group.runs)
-    drawn, final = ("return_mean", "return_mean") if played else ("heldout_td_loss", "fqe_value")
+    logged = {name for group in groups for run in group.runs for name, curve in run.curves.items() if curve}
+    drawn = next((name for name in CURVES if name in logged), "return_mean")
+    played = "return_mean" in logged
+    final = "return_mean" if played else "fqe_value"
     finals = [(group, group.estimate(final)) for group in groups]
     finals.sort(key=lambda pair: (pair[1] is None, -pair[1].value if pair[1] else 0))
     series = [
@@ -76,8 +79,7 @@ def _charts(body: Element, comparison: Comparison, task: str, groups: list[Group
         return
     reference = data_return if played else None
     add(body, "h2", task)
-    caption = "Return over training" if played else "TD error on held-out steps, as there is no simulator"
-    caption += ", and the last checkpoint's figure. Bands are the intervals, and dots the seeds."
+    caption = f"{CURVES[drawn]}, and the last checkpoint's figure. Bands are the intervals, and dots the seeds."
     caption += "" if reference is None else f" The dashed line is the data's return, {number(reference)}."
     add(body, "p", caption + f" All but the best {len(COLOURS)} groups are grey." * (len(series) > len(COLOURS)))
     charts = add(body, "div", class_="charts")

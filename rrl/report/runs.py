@@ -11,7 +11,11 @@ import yaml
 from rrl.errors import first_line
 from rrl.runtime.run_folder import RunFolder, dotted
 
-CURVES = ("return_mean", "heldout_td_loss")
+CURVES = {  # a page draws the first that its runs have
+    "return_mean": "Return over training",
+    "heldout_td_loss": "TD error on held-out steps",
+    "heldout_action_error": "Action error on held-out steps",
+}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 

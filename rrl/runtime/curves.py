@@ -21,7 +21,7 @@ def draw_curves(path: Path, rows: list[dict[str, Any]], data_return: float | Non
     figure = Figure(figsize=(11, 3.5 + 1.9 * lines))
     grid = figure.add_gridspec(1 + lines, COLUMNS, height_ratios=[2, *[1] * lines], hspace=0.55, wspace=0.3)
     figure.subplots_adjust(left=0.07, right=0.97, bottom=0.08 if lines else 0.15, top=0.93)
-    if "heldout_td_loss" in names and not any("return_mean" in row for row in rows):
+    if "heldout_action_error" in names and not any("return_mean" in row for row in rows):
         _draw_heldout(figure.add_subplot(grid[0, :]), rows)
     else:
         _draw_return(figure.add_subplot(grid[0, :]), rows, data_return)
@@ -41,9 +41,13 @@ def _series(rows: list[dict[str, Any]], name: str) -> np.ndarray:
 
 
 def _draw_heldout(axes: Axes, rows: list[dict[str, Any]]) -> None:
-    axes.plot(*_series(rows, "heldout_td_loss"), marker="o", label="held-out steps")
-    axes.plot(*_series(rows, "td_loss"), linewidth=0.8, label="steps that are learned from")
-    axes.set(title="TD error (there is no simulator to give a return)", xlabel="updates", ylim=(0, None))
+    if has_critic := any("td_loss" in row for row in rows):
+        axes.plot(*_series(rows, "heldout_td_loss"), marker="o", label="held-out steps")
+        axes.plot(*_series(rows, "td_loss"), linewidth=0.8, label="steps that are learned from")
+    else:
+        axes.plot(*_series(rows, "heldout_action_error"), marker="o", label="held-out steps")
+    title = f"{'TD' if has_critic else 'Action'} error (there is no simulator to give a return)"
+    axes.set(title=title, xlabel="updates", ylim=(0, None))
     axes.legend()
 
 

@@ -25,5 +25,6 @@ def heldout_errors(learner: Learner, replay: Replay, rows: int, device: torch.de
                 action_error = masked_mean(other.reshape(*batch.mask.shape, -1).float().mean(-1), batch.mask)
             else:
                 action_error = masked_mse(greedy_action(output), batch.actions, batch.mask)
-            figures.append(torch.stack([learner.losses(batch)[0]["td_loss"], action_error]))
-    return dict(zip(("heldout_td_loss", "heldout_action_error"), torch.stack(figures).mean(0).tolist(), strict=True))
+            figures.append(learner.losses(batch)[0] | {"action_error": action_error})
+    names = [name for name in ("td_loss", "action_error") if name in figures[0]]
+    return {f"heldout_{name}": float(torch.stack([row[name] for row in figures]).mean()) for name in names}

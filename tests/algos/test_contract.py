@@ -15,13 +15,18 @@ LAGRANGE = "algo.lagrange_threshold=1"
 EXACT = pytest.param(CONTINUOUS, ("algo=cql", "algo.penalty=exact", LAGRANGE), id="cql exact")
 SAMPLED = pytest.param(CONTINUOUS, ("algo=cql", "algo.penalty=sampled", LAGRANGE), id="cql sampled")
 CHOOSING = pytest.param(DISCRETE, ("algo=cql", LAGRANGE), id="cql discrete")
-ONLINE = [
+OTHERS = [
+    pytest.param(CONTINUOUS, ("algo=iql",), id="iql"),
+    pytest.param(CONTINUOUS, ("algo=td3_bc",), id="td3_bc"),
     pytest.param(CONTINUOUS, ("algo=sac", "algo.td_lambda=0.7"), id="sac"),
     pytest.param(BRANCHED, ("algo=dqn",), id="dqn"),
 ]
-LEARNERS = [EXACT, SAMPLED, CHOOSING, *ONLINE]
+CLONING = [pytest.param(CONTINUOUS, ("algo=bc",), id="bc"), pytest.param(BRANCHED, ("algo=bc",), id="bc discrete")]
+WITH_CRITICS = [EXACT, SAMPLED, CHOOSING, *OTHERS]
+LEARNERS = [*WITH_CRITICS, *CLONING]
 each_learner = pytest.mark.parametrize(("spec", "options"), LEARNERS)
-each_exact_learner = pytest.mark.parametrize(("spec", "options"), [EXACT, CHOOSING, *ONLINE])
+each_with_a_critic = pytest.mark.parametrize(("spec", "options"), WITH_CRITICS)
+each_exact_learner = pytest.mark.parametrize(("spec", "options"), [it for it in LEARNERS if it is not SAMPLED])
 each_model = pytest.mark.parametrize("model", [f"model={name}" for name in MODELS])
 
 
@@ -75,9 +80,11 @@ def test_changing_one_slice_leaves_the_others_features_alone(spec, options, mode
 
 @each_model
 @each_exact_learner
-def test_a_batch_is_the_sum_of_its_slices_taken_alone(spec, options, model, fixed_noise):
-    """Imitation is off, as it divides by the whole batch's spread of Q."""
-    learner, batch = warmed(spec, *options, model, *["algo.imitation=0"] * ("algo=cql" in options))
+def test_a_batch_is_the_sum_of_its_slices_taken_alone(spec, options, model, fixed_noise, monkeypatch):
+    """What divides by a spread over the whole batch is off."""
+    monkeypatch.setattr("rrl.algos.td3_bc.q_spread", lambda *given: 1)
+    off = {"algo=cql": ["algo.imitation=0"], "algo=iql": ["algo.standardize_advantages=false"]}
+    learner, batch = warmed(spec, *options, model, *off.get(options[0], []))
     batch = each_tensor(batch, lambda tensor: tensor[[19, 0, 7, 24, 13]])
     total = {}
     for row, mask in enumerate(batch.mask):
@@ -119,7 +126,7 @@ def test_padding_length_changes_no_loss_or_gradient(spec, options, model, fixed_
 @each_learner
 def test_each_loss_trains_only_its_own_weights(spec, options):
     learner, batch = warmed(spec, *options)
-    trains = {"td": "critic", "penalty": "critic", "imitation": "actor"}  # the others are named after theirs
+    trains = {"td": "critic", "penalty": "critic", "imitation": "actor", "spread": "actor"}  # else its namesake
     for name, loss in learner.losses(batch)[0].items():
         owner = trains.get(name.removesuffix("_loss"), name.removesuffix("_loss"))
         expected = {key for key, _ in learner.named_parameters() if key.startswith(f"{owner}.")}
@@ -128,17 +135,21 @@ def test_each_loss_trains_only_its_own_weights(spec, options):
 
 
 @pytest.mark.parametrize("part", ["encoder", "head"])
-@each_learner
+@each_with_a_critic
 def test_the_target_network_sets_the_td_loss_alone(spec, options, part):
     learner, batch = warmed(spec, *options)
     before = outcome(learner, batch)
     for weight in getattr(learner.target, part).parameters():
         weight.mul_(1.5)
     after = outcome(learner, batch)
-    assert [name for name in before if "." not in name and before[name] != after[name]] == ["td_loss"]
+    moved = {name for name in before if "." not in name and before[name] != after[name]}
+    if "algo=iql" in options:  # whose V and advantages rest on it too
+        assert "value_loss" in moved and "q" not in moved
+    else:
+        assert moved == {"td_loss"}
 
 
-@each_learner
+@each_with_a_critic
 def test_the_target_follows_at_the_rate_tau(spec, options):
     learner, batch = warmed(spec, *options, "algo.tau=0.25", "algo.critic_lr=0.1")
     before = copy.deepcopy(learner.target)

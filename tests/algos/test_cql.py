@@ -9,25 +9,17 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from helpers import CONTINUOUS, DISCRETE, SPECS, build, each_tensor, everything, gradients, random_episodes
+from helpers import CONTINUOUS, DISCRETE, SPECS, build, each_tensor, everything, gradients, in_float64, random_episodes
 from rrl.nn.heads import sample_actions
 
 RAW_REWARDS = ("algo.standardize_rewards=false", "algo.reward_scale=1")
-
-
-def in_float64(spec, *options):
-    learner, replay = build(spec, *options, "algo.gamma=0.9", "algo.penalty_weight=2", *RAW_REWARDS)
-    for weight in learner.target.parameters():
-        weight.add_(0.1 * torch.randn(weight.shape))
-    batch = each_tensor(everything(replay), lambda t: t[::3].double() if t.is_floating_point() else t[::3])
-    assert batch.terminated[batch.mask].any()
-    return learner.double(), batch
+WEIGHTS = ("algo.gamma=0.9", "algo.penalty_weight=2", *RAW_REWARDS)
 
 
 @pytest.mark.parametrize("imitation", [0, 0.4])
 @torch.no_grad()
 def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, fixed_noise):
-    learner, batch = in_float64(CONTINUOUS, "algo.penalty=exact", f"algo.imitation={imitation}")
+    learner, batch = in_float64(CONTINUOUS, *WEIGHTS, "algo.penalty=exact", f"algo.imitation={imitation}")
     learner.behavior_error.fill_(0.05)
     pi, now, later = learner.actor(batch), learner.critic.encoder.encode(batch), learner.target.encoder.encode(batch)
 
@@ -64,7 +56,7 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, fixed_noise
 
 @torch.no_grad()
 def test_discrete_losses_equal_a_loop_over_the_formulas():
-    learner, batch = in_float64(DISCRETE)
+    learner, batch = in_float64(DISCRETE, *WEIGHTS)
     q, target_q = learner.critic(batch).numpy(), learner.target(batch).numpy()
     td, penalty = [], []
     for b, t in batch.mask.nonzero().tolist():

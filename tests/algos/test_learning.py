@@ -23,6 +23,31 @@ def test_only_a_memory_recalls_a_cue_from_five_steps_back(task, model):
     assert 0.38 < success < 0.62 if model == "mlp" else success > 0.9
 
 
+def informed_play(env_id, right):
+    """A behaviour that remembers the cue, and gives the right answer that often."""
+    rng, cues = np.random.default_rng(0), []
+
+    def act(seen):
+        cues.extend([seen[0] > 0] if seen[0] else [])
+        answer = cues[-1] == (rng.random() < right) if seen[1] else rng.random() < 0.5
+        return np.array([1.6 * answer - 0.8], np.float32) if "Continuous" in env_id else int(answer)
+
+    return record(env_id, 300, act=act)
+
+
+@pytest.mark.parametrize("model", ["lstm", "mlp"])
+@pytest.mark.parametrize(
+    ("algo", "task", "right"),
+    [("bc", "Cue", 1), ("bc", "ContinuousCue", 1), ("iql", "ContinuousCue", 0.3), ("td3_bc", "ContinuousCue", 0.3)],
+)
+def test_cloning_copies_the_cue_and_the_others_overrule_a_mostly_wrong_behaviour(algo, task, right, model):
+    env_id = f"toy_envs:{task}-v0"
+    options = [*(it for it in BRISK if algo != "bc" or "critic" not in it), "algo.actor_lr=0.005", "train.steps=400"]
+    options += [f"env.id={env_id}", f"env.dataset={informed_play(env_id, right)}", "train.seq_len=6", "train.burn_in=5"]
+    success = result_of(rrl.train([f"algo={algo}", f"model={model}", "eval.episodes=200", *options]))["return_mean"]
+    assert 0.38 < success < 0.62 if model == "mlp" else success > 0.9
+
+
 def bandit(*options, **changes):
     path = write_hdf5("bandit.h5", **as_rows(play(gym.make("toy_envs:Setpoint-v0"), 1000)) | changes)
     slices = ["train.seq_len=1", "train.burn_in=0", "train.batch_size=128"]
