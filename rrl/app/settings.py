@@ -160,4 +160,6 @@ def explained() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         plugin = re.search(r"Could not find 'hydra/\w+/(joblib|submitit|optuna)", str(error))
         remedy = f" Hydra's {plugin[1]} plugin comes with: {install_line('sweeps')}" if plugin else ""
+        if not plugin and re.search(r"'hydra[./](launcher|sweeper)", str(error)):
+            remedy = " hydra/launcher= and hydra/sweeper= pick the plugins, which bring their keys: see docs/sweeps.md."
         raise UserError(f"The config cannot be put together: {first_line(error)}.{remedy}") from error

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from rrl import ranks
 from rrl.app import auto, settings
-from rrl.app.catalog import choices
 from rrl.app.flags import train_flags
 from rrl.app.init_from import inherit
 from rrl.app.schema import check
 from rrl.app.start import start
 from rrl.app.sweep.arguments import is_hydras
 from rrl.app.sweep.command import sweep
+from rrl.app.sweep.engine import Engine
 from rrl.errors import require
 
 
@@ -27,6 +27,7 @@ def train(overrides: Sequence[str]) -> Path:
 def main(arguments: Sequence[str]) -> None:
     flags = train_flags(arguments)
     if flags.cfg:
+        require(not flags.multirun, "--cfg prints one run's config. Leave out -m, and give each key one value.")
         typed = settings.parse([argument for argument in flags.overrides if not is_hydras(argument)])
         given = inherit(settings.compose(typed, flags.config_dir), typed)[0]
         check(auto.fill(given, None))
@@ -40,8 +41,10 @@ def _train(flags: Namespace) -> Path:
         require(not ranks.launched(), "torchrun shares one run among its processes, so it takes no -m.")
         return sweep(flags.overrides, flags.config_dir)
     for argument in flags.overrides:
-        shipped = argument.lstrip("+") in (f"sweep={name}" for name in choices("sweep"))
-        require(not (shipped or is_hydras(argument)), f"{argument} is for a sweep. Add -m.")
+        require(not is_hydras(argument), f"{argument} is for a sweep. Add -m.")
     typed = settings.parse(flags.overrides)
+    if typed.get("sweep"):  # a user's group of that name may also hold plain settings
+        lists = Engine(typed, [], flags.config_dir).take_params()
+        require(not lists, f"sweep={typed['sweep']} is for a sweep. Add -m.")
     with ranks.joined():
         return start(settings.compose(typed, flags.config_dir), typed)

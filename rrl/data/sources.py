@@ -48,11 +48,18 @@ def load_dataset(
     return read_minari(fetch_minari(name))
 
 
+def require_present(name: str) -> None:
+    path = Path(absolute(name))
+    require(
+        path.exists() or not path.is_absolute(),
+        f"{path} does not exist. env.dataset takes a path, a Minari id or a D4RL name.",
+    )
+
+
 def is_table(name: str) -> bool:
-    if not (path := Path(absolute(name))).is_absolute():
-        return False
-    require(path.exists(), f"{path} does not exist. env.dataset takes a path, a Minari id or a D4RL name.")
-    return not data_folder(path) and bool(table_files(path))
+    require_present(name)
+    path = Path(absolute(name))
+    return path.is_absolute() and not data_folder(path) and bool(table_files(path))
 
 
 def _read_path(path: Path, time_limit: int | None) -> Dataset:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -84,6 +84,7 @@ def shown(value: Any) -> str:
 
 
 def compare(runs: list[Run]) -> Comparison:
+    runs = _one_name_for_copies(runs)
     trained = [run for run in runs if run.trained]
     every = dict.fromkeys([*LEADING, *(key for run in trained for key in run.settings)])
     keys = [key for key in every if not key.startswith(INCIDENTAL) and len({_text(run, key) for run in trained}) > 1]
@@ -102,6 +103,17 @@ def compare(runs: list[Run]) -> Comparison:
             naming.append(key)
     ordered = sorted(groups.values(), key=lambda group: [_order(group.settings[key]) for key in naming])
     return Comparison(runs, ordered, keys, naming, _short_paths(ordered))
+
+
+def _one_name_for_copies(runs: list[Run]) -> list[Run]:
+    """Runs from two machines have the same data under two paths."""
+    names: dict[str, Any] = {}
+
+    def renamed(run: Run) -> Run:
+        name = names.setdefault(run.settings["dataset.sha256"], run.settings.get("env.dataset"))
+        return replace(run, settings=run.settings | {"env.dataset": name})
+
+    return [renamed(run) if "dataset.sha256" in run.settings else run for run in runs]
 
 
 def _text(run: Run, key: str) -> str:

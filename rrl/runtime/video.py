@@ -31,6 +31,7 @@ def prepare(path: Path) -> None:
     require(importlib.util.find_spec("imageio_ffmpeg"), f"A video needs ffmpeg. Install it: {install_line('video')}")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         libraries = [name for name in ("OSMesa", "EGL") if ctypes.util.find_library(name)]
         os.environ.setdefault("MUJOCO_GL", libraries[0].lower() if libraries else "disable")
 

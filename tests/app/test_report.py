@@ -93,6 +93,13 @@ def test_seeds_are_grouped_by_what_else_differs(rrl_command):
     assert page.tags.count("polyline") == page.tags.count("polygon") == 2
 
 
+def test_copies_of_one_data_set_are_one_group(rrl_command):
+    fake("here", 1, env_dataset="/a/logs.hdf5")
+    fake("there", 2, env_dataset="/b/copy.hdf5", seed=1)
+    rrl_command("report", "runs=runs")
+    assert [row["group"] for row in sheet()] == ["1", "1"]
+
+
 def test_runs_on_changed_data_are_not_one_group(rrl_command):
     fake("old", 1)
     result = (folder := fake("new", 2, seed=1)) / "result.json"

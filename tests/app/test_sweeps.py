@@ -94,6 +94,27 @@ def test_only_the_same_config_and_data_find_a_job_again(inline_jobs):
     assert len(set(inline_jobs)) == 4 and statuses(first) == ["finished"] * 4
 
 
+def test_new_weights_to_start_from_make_a_new_job(inline_jobs):
+    source = rrl.train(pendulum("out=source"))
+    command = ["-m", *pendulum("train.init_from=source", "out=sweep")]
+    rrl.train(command)
+    rrl.train(command)
+    assert len(inline_jobs) == 1
+    shutil.rmtree(source)
+    rrl.train(pendulum("out=source", "seed=1"))
+    rrl.train(command)
+    assert len(set(inline_jobs)) == 2
+
+
+def test_a_users_sweep_file_needs_the_flag_only_if_it_has_lists(rrl_command):
+    Path("mine/sweep").mkdir(parents=True)
+    Path("mine/sweep/lists.yaml").write_text("# @package _global_\nhydra: {sweeper: {params: {seed: '0,1'}}}")
+    Path("mine/sweep/plain.yaml").write_text("# @package _global_\nseed: 3")
+    status, _, err = rrl_command("train", "--config-dir", "mine", *pendulum("sweep=lists"))
+    assert status == 2 and "Add -m" in err
+    assert config_of(rrl.train(["--config-dir", "mine", *pendulum("sweep=plain")]))["seed"] == 3
+
+
 def test_odd_paths_are_swept_and_pasted_back(rrl_command):
     files = [record("Pendulum-v1", count, name).name for count, name in ((2, "é 1.hdf5"), (3, "b=2.hdf5"))]
     status, out, _ = rrl_command("train", "-m", *pendulum(f"env.dataset={','.join(files)}", "out=a b,c=é"))
@@ -113,6 +134,12 @@ def test_odd_paths_are_swept_and_pasted_back(rrl_command):
         (["-m", "seed=0,1", "logger=wandb", "logger.id=one"], "one wandb run"),
         (["-m", *SEARCH, "eval.episodes=0"], "a figure to maximise"),
         (["-m", *SEARCH, "eval.method=fqe", "algo.gamma=0.5,0.9"], "must fix algo.gamma"),
+        (["-m", "seed=0,1", "env.dataset=lost.hdf5"], "lost.hdf5 does not exist"),
+        (["-m", "algo.gamma=2,3", "model=gru,gur"], "must lie between 0 and 1"),
+        (["-m", "train.threads=1,2"], "Give it one value"),
+        (["-m", *SEARCH, "hydra.sweeper.direction=minimize"], "maximises"),
+        (["-m", "seed=0,1", "hydra.launcher.n_jobs=2"], "hydra/launcher="),
+        (["-m", "seed=0,1", "--cfg", "job"], "Leave out -m"),
         (["seed=0,1"], "rrl train -m"),
         (["hydra/launcher=joblib"], "Add -m"),
         (["sweep=memory"], "Add -m"),

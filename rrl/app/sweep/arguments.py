@@ -14,6 +14,7 @@ from rrl.app import settings
 from rrl.errors import require
 
 MOST_JOBS = 10_000
+PLACEMENT = ("device", "train.threads")  # a job may go on with other values of these
 
 
 def key_of(argument: str) -> str:
@@ -29,6 +30,7 @@ def split(arguments: Iterable[str], parser: OverridesParser) -> tuple[list[str],
     fixed, swept = [], []
     for key, argument in {key_of(argument): argument.lstrip("+") for argument in arguments}.items():
         if override := _swept(key, argument.partition("=")[2], parser):
+            require(key not in PLACEMENT, f"{key} says where jobs run, and is no setting to sweep. Give it one value.")
             swept.append(override)
         else:
             fixed.append(argument)
@@ -55,7 +57,7 @@ def _swept(key: str, text: str, parser: OverridesParser) -> Override | None:
         attempts.append(",".join(map(settings.to_override, text.split(","))))
     for attempt in attempts:
         with suppress(HydraException):  # settings.parse explains it
-            override = parser.parse_override(f"{key}={attempt}")
+            (override,) = parser.parse_overrides([f"{key}={attempt}"])  # the singular form cannot glob
             return override if override.is_sweep_override() else None
     return None
 

@@ -32,6 +32,10 @@ def sweep(overrides: Sequence[str], config_dir: str | None) -> Path:
     engine = Engine(settings.parse(arguments.split(own, parser)[0]), hydras, config_dir)
     fixed, swept = arguments.split([*engine.take_params(), *own], parser)
     if engine.searches:
+        require(
+            str(engine.hydra.sweeper.get("direction", "maximize")).endswith("maximize"),
+            "A search maximises the return or the FQE value. Leave hydra.sweeper.direction out.",
+        )
         require(swept, "A search needs a key to search, such as 'algo.critic_lr=tag(log, interval(1e-4, 1e-2))'.")
     else:
         arguments.require_a_grid(swept)
@@ -68,7 +72,8 @@ class Jobs:
     def run(self, batch: Batch) -> list[float | None]:
         planned = [self.plan.ticket(picked) for picked in batch]
         mistakes = [mistake for _, mistake in planned if mistake]
-        if not self.tickets and len(mistakes) == len(planned) and len(set(map(str, mistakes))) == 1:
+        unlucky = self.engine.searches and len(set(map(str, mistakes))) > 1  # its next draws may be valid
+        if not self.tickets and len(mistakes) == len(planned) and not unlucky:
             raise mistakes[0]  # it is in the command, not in a job
         fresh = {ticket.folder: (ticket, mistake) for ticket, mistake in planned if ticket.folder not in self.tickets}
         left = []

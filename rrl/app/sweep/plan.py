@@ -11,8 +11,9 @@ from typing import Any
 
 from rrl.app import settings
 from rrl.app.start import check_early
-from rrl.app.sweep.arguments import key_of
+from rrl.app.sweep.arguments import PLACEMENT, key_of
 from rrl.app.sweep.supervisor import Ticket
+from rrl.data.sources import require_present
 from rrl.errors import UserError, require
 from rrl.runtime.run_folder import RunFolder, dotted
 from rrl.storage import sha256
@@ -26,7 +27,7 @@ class Plan:
     def __init__(self, folder: Path, fixed: list[str], config_dir: str | None, searches: bool) -> None:
         self.folder, self.fixed, self.config_dir, self.searches = folder, fixed, config_dir, searches
         self.known = {path.name[-DIGITS:]: path for path in folder.glob("*_" + "[0-9a-f]" * DIGITS) if path.is_dir()}
-        self._files: dict[str, str] = {}
+        self._files: dict[Path, str] = {}
         self._composed: settings.Composed = {}
 
     def ticket(self, picked: Sequence[str]) -> tuple[Ticket, UserError | None]:
@@ -49,6 +50,8 @@ class Plan:
 
     def _check(self, given: settings.Settings, typed: dict[str, Any]) -> None:
         config = check_early(given, typed)[0]
+        if config.env.dataset:
+            require_present(config.env.dataset)
         require(config.logger.id is None, "logger.id would send all jobs to one wandb run. Leave it out.")
         require(
             not self.searches or config.eval.method == "fqe" or (config.env.id and config.eval.episodes),
@@ -58,16 +61,20 @@ class Plan:
     def _identify(self, given: settings.Settings) -> str:
         """Where a job runs is no part of it. A data file that has changed since it trained makes it another job."""
         flat = dotted(given)
-        for key in ("out", "device", "train.threads"):
+        for key in ("out", *PLACEMENT):
             flat.pop(key, None)
-        name = str(flat.get("env.dataset"))
-        with suppress(OSError):
-            if name not in self._files and Path(name).expanduser().is_file():
-                self._files[name] = sha256([Path(name).expanduser()])
-        plain, content = _digest(flat), self._files.get(name)
+        if source := flat.get("train.init_from"):
+            flat["weights"] = self._content(RunFolder(str(source)).policy)
+        plain, content = _digest(flat), self._content(Path(str(flat.get("env.dataset"))))
         earlier = RunFolder(self.known.get(plain, self.folder))
         data = earlier.read_result().get("dataset") if earlier.status() else None
         return _digest([flat, content]) if data and content not in (None, data["sha256"]) else plain
+
+    def _content(self, path: Path) -> str | None:
+        with suppress(OSError):
+            if path not in self._files and path.expanduser().is_file():
+                self._files[path] = sha256([path.expanduser()])
+        return self._files.get(path)
 
 
 def _digest(value: Any) -> str:
