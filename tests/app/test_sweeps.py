@@ -25,7 +25,7 @@ def statuses(sweep):
 
 
 def test_each_job_is_the_run_that_its_values_give_alone(rrl_command):
-    arguments = pendulum("model=gru,mlp", "model.head_sizes=[8],[4,4]", "out=sweep")
+    arguments = pendulum("model=glob([gru,ml*])", "model.head_sizes=[8],[4,4]", "out=sweep")
     arguments.insert(3, "-m")
     status, out, _ = rrl_command("train", *arguments)
     jobs = {(it["name"], len(it["head_sizes"])): job for job in jobs_of("sweep") for it in [config_of(job)["model"]]}

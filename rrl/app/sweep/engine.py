@@ -32,7 +32,7 @@ class Engine:
         self.hydra = self.config.hydra
         self.searches = "BasicSweeper" not in self.hydra.sweeper._target_
         self.placer = self.hydra.launcher._target_.split(".")[-1]
-        self.supervisor = Supervisor()
+        self.supervisor, self.loader = Supervisor(), _TicketLoader(config_dir)
 
     def take_params(self) -> list[str]:
         """The arguments that a config file has under `hydra.sweeper.params`."""
@@ -61,7 +61,7 @@ class Engine:
     def sweep(self, swept: list[str], folder: Path, run: Callable[[Batch], list[float | None]]) -> None:
         """`run` takes each batch of picked values, and gives each job's score, or None if it has none."""
         self.hydra.sweep.dir, self.hydra.sweep.subdir = str(folder).replace("${", r"\${"), "."
-        context = HydraContext(config_loader=cast(Any, _TicketLoader()), callbacks=Callbacks(self.config))
+        context = HydraContext(config_loader=cast(Any, self.loader), callbacks=Callbacks(self.config))
         with ExitStack() as stack:
             stack.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.ERROR)  # the plugins would remark on each job that has no score
@@ -106,6 +106,9 @@ class Engine:
 
 class _TicketLoader:
     """Stands in for Hydra's config loader, so that a launcher hands a job's ticket to the supervisor."""
+
+    def __init__(self, config_dir: str | None) -> None:
+        self.get_group_options = settings.config_loader(config_dir).get_group_options  # for glob()
 
     def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
         config = copy.deepcopy(master_config)
