@@ -71,7 +71,9 @@ class CQL(nn.Module):
         actions, log_prob = sample_actions(pi, 1)  # [B, T+1, 1, A], [B, T+1, 1]
 
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
-        target = self._target(batch, actions[:, 1:])
+        weight = self.config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
+        # Around a predictable behaviour, draws land where the penalty has pushed Q down, and would drag all of Q along.
+        target = self._target(batch, torch.where(weight > 0, greedy_action(pi[:, :, None]), actions)[:, 1:])
         penalise = self._exact_penalty if self.config.penalty == "exact" else self._sampled_penalty
         penalty = penalise(history, pi.detach(), q, batch.mask)
         losses = {
@@ -91,7 +93,6 @@ class CQL(nn.Module):
         metrics |= {"entropy": entropy, "temperature": self.temperature()}
 
         if self.config.imitation:
-            weight = self.config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
             guess = self.behavior(actor_features[:, :-1].detach()).tanh()
             losses["actor_loss"] = losses["actor_loss"] / q_spread(value, batch.mask)
             losses["imitation_loss"] = weight * masked_mse(greedy_action(pi[:, :-1]), batch.actions, batch.mask)

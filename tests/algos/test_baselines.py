@@ -1,7 +1,6 @@
 """BC, IQL and TD3+BC against their formulas, and what they need of the commands."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,10 +35,11 @@ def floats(learner, batch, *names):
 
 @pytest.mark.parametrize("standardize", [False, True])
 @torch.no_grad()
-def test_iql_equals_a_loop_over_the_formulas(standardize):
+def test_iql_equals_a_loop_over_the_formulas(standardize, monkeypatch):
+    monkeypatch.setattr("rrl.algos.iql.MOST_DEVIATIONS", 1.5)  # which so small a batch exceeds
     options = ["algo.expectile=0.8", "algo.beta=4", f"algo.standardize_advantages={standardize}"]
     learner, batch = in_float64(CONTINUOUS, "algo=iql", *CRITIC, *options)
-    learner.scales = replace(learner.scales, action_variance=10)
+    learner.behavior_error.fill_(learner.scales.action_variance * (1 / 9 + 0.05))
     pi, now, slow = learner.actor(batch), learner.critic.encoder.encode(batch), learner.target.encoder.encode(batch)
     td, gaps, errors = [], [], []
     for b, t in batch.mask.nonzero().tolist():
@@ -49,8 +49,7 @@ def test_iql_equals_a_loop_over_the_formulas(standardize):
         gaps.append(min(q_of(learner.target, slow[b, t], action)) - value)
         errors.append(float((pi[b, t, :2].tanh() - action).square().mean()))
     assert min(gaps) < 0 < max(gaps)
-    free = math.sqrt(np.mean(errors) / 10)
-    advantages = free * (gaps - np.mean(gaps)) / np.std(gaps) if standardize else np.array(gaps)
+    advantages = ((gaps - np.mean(gaps)) / np.std(gaps)).clip(-1.5, 1.5) / 3 if standardize else np.array(gaps)
     expected = [
         np.mean(td),
         np.mean([(0.8 if gap > 0 else 0.2) * gap**2 for gap in gaps]),

@@ -16,11 +16,11 @@ RAW_REWARDS = ("algo.standardize_rewards=false", "algo.reward_scale=1")
 WEIGHTS = ("algo.gamma=0.9", "algo.penalty_weight=2", *RAW_REWARDS)
 
 
-@pytest.mark.parametrize("imitation", [0, 0.4])
+@pytest.mark.parametrize(("imitation", "predictable"), [(0, True), (0.4, True), (0.4, False)])
 @torch.no_grad()
-def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, fixed_noise):
+def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, predictable, fixed_noise):
     learner, batch = in_float64(CONTINUOUS, *WEIGHTS, "algo.penalty=exact", f"algo.imitation={imitation}")
-    learner.behavior_error.fill_(0.05)
+    learner.behavior_error.fill_(0.05 if predictable else learner.scales.action_variance)
     pi, now, later = learner.actor(batch), learner.critic.encoder.encode(batch), learner.target.encoder.encode(batch)
 
     def q(critic, feature, action):
@@ -28,7 +28,8 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, fixed_noise
 
     td, penalty, value, log_prob, error = [], [], [], [], []
     for b, t in batch.mask.nonzero().tolist():
-        next_value = min(q(learner.target, later[b, t + 1], sample_actions(pi[b, t + 1], 1)[0][0]))
+        next_action = pi[b, t + 1, :2].tanh() if imitation and predictable else sample_actions(pi[b, t + 1], 1)[0][0]
+        next_value = min(q(learner.target, later[b, t + 1], next_action))
         target = float(batch.rewards[b, t]) + (0 if batch.terminated[b, t] else 0.9 * next_value)
         uniform = [(2 * action - 1, math.log(1 / 4)) for action in torch.rand_like(torch.zeros(10, 2).double())]
         proposed = [zip(*sample_actions(pi[b, step], 10), strict=True) for step in (t, t + 1)]
@@ -49,7 +50,8 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, fixed_noise
         "temperature_loss": -math.log(0.1) * (np.mean(log_prob) - 2),
     }
     if imitation:
-        expected["imitation_loss"] = 0.4 * (1 / 0.05 - 2 / learner.scales.action_variance) * np.mean(error)
+        weight = 0.4 * (1 / 0.05 - 2 / learner.scales.action_variance) if predictable else 0
+        expected["imitation_loss"] = weight * np.mean(error)
     losses = {name: float(loss) for name, loss in learner.losses(batch)[0].items() if name != "behavior_loss"}
     assert losses == pytest.approx(expected, rel=1e-6)
 
@@ -162,3 +164,11 @@ def test_imitation_weighs_only_where_the_behaviour_can_be_predicted(predictable)
     learner, replay = build(CONTINUOUS, "model=mlp", "algo.critic_lr=0.02", episodes=episodes)
     weight = [learner.update(replay.sample(16)) for _ in range(200)][-1]["imitation_weight"]
     assert weight > 3 if predictable else weight == 0
+
+
+def test_q_keeps_the_rewards_sign_on_data_from_one_deterministic_policy():
+    """With sampled next actions it ends below zero, though every reward is 1."""
+    episodes = random_episodes(CONTINUOUS, [5] * 200, terminate=False)
+    episodes = replace(episodes, actions=0 * episodes.actions, rewards=np.ones(1000))
+    q = fitted_q(CONTINUOUS, episodes, "algo.gamma=0.9", "algo.penalty_weight=1", "algo.actor_lr=0.01", updates=400)
+    assert q.min() > 0
