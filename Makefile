@@ -7,7 +7,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo install test test-slow lint peers bench gpu
+.PHONY: demo install test test-slow lint peers bench results gpu
 
 demo: $(VENV)/.base
 	$(BIN)/rrl train algo=cql env=pendulum-mixed env.observe=positions train.steps=4000 eval.episodes=50
@@ -29,6 +29,9 @@ lint: $(VENV)/.all
 
 bench: peers
 	$(BIN)/python scripts/benchmark.py peers
+
+results: $(VENV)/.all $(VENV)/peers/d3rlpy/.made
+	$(BIN)/python scripts/results.py
 
 peers: $(VENV)/.all $(VENV)/peers/torchrl/.made $(VENV)/peers/d3rlpy/.made
 

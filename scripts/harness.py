@@ -9,6 +9,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from rrl.data.sources import load_dataset
+from rrl.runtime.rollout import episode_seeds
+
 SCRIPTS = Path(__file__).resolve().parent
 RRL = "import sys, rrl.cli, workloads; status = rrl.cli.main(); print(workloads.peak_mb()); sys.exit(status)"
 
@@ -43,6 +48,16 @@ def peer(name: str, *arguments: object) -> Any:
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def peer_on_pendulum(name: str, seed: int, episodes: int, *arguments: object) -> Any:
+    """The peer learns from `pendulum-mixed`, and plays the `episodes` that rrl would with this seed."""
+    data = load_dataset("rrl/pendulum/mixed-v0").episodes
+    columns = {"frames": data.observations, "actions": data.actions, "rewards": data.rewards}
+    arrays = {key: part.reshape(len(data.lengths), -1, *part.shape[1:]) for key, part in columns.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "data.npz"), **arrays, seeds=episode_seeds(seed, episodes))
+        return peer(name, "pendulum", "--learn", path, seed, *arguments)
 
 
 def show(**figures: object) -> None:

@@ -6,16 +6,10 @@ An update's time is taken first, in turns. Only that part needs a quiet machine.
 """
 
 import argparse
-import tempfile
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import numpy as np
-
-from harness import peer, show, train
-from rrl.data.sources import load_dataset
-from rrl.runtime.rollout import episode_seeds
+from harness import peer_on_pendulum, show, train
 
 
 class Task(NamedTuple):
@@ -40,12 +34,7 @@ def learn(task: Task, learner: str, seed: int) -> tuple[list[float], float]:
         result = train(*task.settings, *length, "eval.num_envs=50", f"algo.penalty={learner}", f"seed={seed}")
         returns = [row["return_mean"] for row in result["metrics"] if "return_mean" in row]
         return returns, result["update_seconds"] / task.updates
-    episodes = load_dataset("rrl/pendulum/mixed-v0").episodes
-    columns = {"frames": episodes.observations, "actions": episodes.actions, "rewards": episodes.rewards}
-    arrays = {name: part.reshape(len(episodes.lengths), -1, *part.shape[1:]) for name, part in columns.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "data.npz"), **arrays, seeds=episode_seeds(seed, task.episodes))
-        curve = peer("torchrl", "pendulum", "--learn", path, seed, task.updates, task.every)
+    curve = peer_on_pendulum("torchrl", seed, task.episodes, task.updates, task.every)
     return [found for _, found in curve], curve[-1][0] / task.updates
 
 

@@ -42,6 +42,16 @@ def random_episodes(work: Workload, count: int = EPISODES) -> tuple[np.ndarray, 
     return frames, actions, rng.standard_normal(shape, dtype=np.float32)
 
 
+def pendulum_inputs(logged: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """From frames `[E, T, 2]` to `[E, T, 4]`: standardised as `logged` gives it, with their changes, as rrl does."""
+    mean, std, change = logged.mean((0, 1)), logged.std((0, 1)), np.diff(logged, axis=1).std((0, 1))
+    return lambda it: np.concatenate([(it - mean) / std, np.diff(it, axis=1, prepend=it[:, :1]) / change], -1)
+
+
+def scaled_rewards(rewards: np.ndarray) -> np.ndarray:
+    return (0.3 * (rewards - rewards.mean()) / rewards.std()).astype(np.float32)
+
+
 def peak_mb() -> int:
     """Of this process, on Linux. `getrusage` would count the peak of the one that started it too."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024

@@ -20,7 +20,16 @@ from torchrl.data import Bounded, Categorical
 from torchrl.modules import MLP, ProbabilisticActor, QValueActor, TanhNormal
 from torchrl.objectives import CQLLoss, DiscreteCQLLoss, SoftUpdate
 
-from workloads import CANDIDATES, WORKLOADS, Workload, peer_arguments, random_episodes, time_peer
+from workloads import (
+    CANDIDATES,
+    WORKLOADS,
+    Workload,
+    peer_arguments,
+    pendulum_inputs,
+    random_episodes,
+    scaled_rewards,
+    time_peer,
+)
 
 
 class History(nn.Module):
@@ -122,10 +131,7 @@ def learn_pendulum(path: Path, seed: int, updates: int, every: int) -> None:
     """Print (seconds of updates, return) pairs. The peer gets rrl's scaled inputs, with their differences."""
     with np.load(path) as file:
         frames, actions, rewards, seeds = file["frames"][..., :2], file["actions"], file["rewards"], file["seeds"]
-    mean, std, change = frames.mean((0, 1)), frames.std((0, 1)), np.diff(frames, axis=1).std((0, 1))
-
-    def inputs(frames: np.ndarray) -> np.ndarray:
-        return np.concatenate([(frames - mean) / std, np.diff(frames, axis=1, prepend=frames[:, :1]) / change], -1)
+    inputs = pendulum_inputs(frames)
 
     @torch.no_grad()
     def evaluate() -> float:
@@ -141,7 +147,7 @@ def learn_pendulum(path: Path, seed: int, updates: int, every: int) -> None:
         return float(total)
 
     torch.manual_seed(seed)
-    scaled = (0.3 * (rewards - rewards.mean()) / rewards.std()).astype(np.float32)
+    scaled = scaled_rewards(rewards)
     trainer = Trainer(WORKLOADS["pendulum"], (inputs(frames), actions / 2, scaled), "float32", learning=True)
     curve, spent = [], 0.0
     for _ in range(updates // every):

@@ -1,0 +1,168 @@
+"""Runs the sweeps in scripts/studies, and rewrites their tables and plot in docs/results.md.
+
+python scripts/results.py [STUDY ...] [--no-training]
+
+It can be stopped and run again. The runs stay in runs/results: remove that to measure changed code.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from harness import peer_on_pendulum
+from rrl.cli import main
+from rrl.data.sources import load_dataset
+from rrl.report.estimates import Estimate, estimate
+from rrl.report.groups import Group, compare
+from rrl.report.runs import find_runs
+from rrl.report.text import interval, number
+from rrl.storage import write_text
+
+RUNS, PAGE, PLOT = Path("runs/results"), Path("docs/results.md"), Path("docs/pendulum.png")
+EXPERT = Path("../shared/data/npz-sb-pendulum/expert_pendulum.npz")
+DATA_NAMES = {
+    "random-v0": "Uniformly random",
+    "mixed-v0": "`pendulum-mixed`",
+    "expert_pendulum.npz": "One deterministic expert",
+    "times-1000.npz": "Rewards × 1,000",  # noqa: RUF001
+    "plus-100.npz": "Rewards + 100",
+    "medium-local-v0": "`halfcheetah-medium-local`",
+}
+
+
+def data_name(settings: dict) -> str:
+    return DATA_NAMES[Path(settings["env.dataset"]).name]
+
+
+def algo_name(settings: dict) -> str:
+    return f"`{settings['algo.name']}`"
+
+
+def model_name(settings: dict) -> str:
+    if settings["model.name"] == "mlp" and (settings["model.differences"] or not settings["env.observe"]):
+        return "`mlp` on two frames" if settings["model.differences"] else "`mlp` that sees the velocity"
+    return f"`{settings['model.name']}`"
+
+
+class Study(NamedTuple):
+    column: Callable[[dict], str]
+    row: Callable[[dict], str] = data_name
+    further_sweeps: tuple[str, ...] = ()
+
+
+STUDIES = {
+    "pendulum": Study(algo_name),
+    "rewards": Study(algo_name),
+    "models": Study(algo_name, model_name, ("sees_all",)),
+    "halfcheetah": Study(algo_name),
+}
+
+
+def prepare_data() -> None:
+    (folder := RUNS / "data").mkdir(parents=True, exist_ok=True)
+    if EXPERT.exists():  # if not, its jobs fail, and say where to put it
+        shutil.copy(EXPERT, folder)
+    episodes = load_dataset("rrl/pendulum/mixed-v0").episodes
+    frames = episodes.observations.reshape(len(episodes.lengths), -1, 3)
+    columns = {
+        "observations": frames[:, :-1].reshape(-1, 3),
+        "next_observations": frames[:, 1:].reshape(-1, 3),
+        "actions": episodes.actions,
+        "terminated": episodes.terminated,
+        "episode": np.repeat(np.arange(len(frames)), episodes.lengths),
+    }
+    for name, rewards in (("times-1000", 1000 * episodes.rewards), ("plus-100", episodes.rewards + 100)):
+        np.savez(folder / f"{name}.npz", **columns, rewards=rewards)
+
+
+def cells(name: str) -> dict[tuple[str, str], Group]:
+    """The groups that have a finished run, by row and column."""
+    study, found = STUDIES[name], {}
+    for group in compare([run for run in find_runs(RUNS / name) if run.finished]).groups:
+        place = study.row(group.runs[0].settings), study.column(group.runs[0].settings)
+        if found.setdefault(place, group) is not group:
+            sys.exit(f"{RUNS / name} has runs of {place} with different settings. Remove the outdated ones.")
+    return dict(sorted(found.items(), key=lambda item: (item[1].data_return, item[0])))
+
+
+def table(groups: dict[tuple[str, str], Group]) -> Iterator[str]:
+    columns = sorted({column for _, column in groups})
+    yield f"| | Data's return | {' | '.join(columns)} |"
+    yield "|---" * (2 + len(columns)) + "|"
+    for row, data_return in {row: group.data_return for (row, _), group in groups.items()}.items():
+        found = (groups.get((row, column)) for column in columns)
+        texts = [figure(group.values("return_mean")) if group else "not run" for group in found]
+        yield f"| {row} | {number(round(data_return))} | {' | '.join(texts)} |"
+
+
+def figure(returns: list[float]) -> str:
+    text = interval(Estimate(*(end and round(end) for end in estimate(returns))))
+    return text + f", {len(returns)} seed{'s' * (len(returns) > 1)}" * (len(returns) != 3)
+
+
+def d3rlpy_table(train: bool) -> Iterator[str]:
+    (folder := RUNS / "d3rlpy").mkdir(exist_ok=True)
+    yield from ("| | Return |", "|---|---|")
+    paths = [folder / f"seed-{seed}.json" for seed in range(3)]
+    for seed, path in enumerate(paths):
+        if train and not path.exists():
+            write_text(path, json.dumps(peer_on_pendulum("d3rlpy", seed, 50, 6000)))
+    if returns := [json.loads(path.read_text()) for path in paths if path.exists()]:
+        yield f"| d3rlpy's CQL on two frames | {figure(returns)} |"
+
+
+def draw(groups: dict[tuple[str, str], Group]) -> None:
+    rows, columns = list(dict.fromkeys(row for row, _ in groups)), sorted({column for _, column in groups})
+    picture = Figure(figsize=(10, 3.2), layout="constrained")
+    panels = dict(zip(rows, picture.subplots(1, len(rows), sharey=True, squeeze=False)[0], strict=True))
+    for (row, column), group in groups.items():
+        curve, colour = group.curve("return_mean"), f"C{columns.index(column)}"
+        middle, low, high = np.array(list(curve.values()), float).T
+        panels[row].plot(list(curve), middle, color=colour, label=column.strip("`"))
+        panels[row].fill_between(list(curve), low, high, color=colour, alpha=0.15, linewidth=0)
+    for row, data_return in {row: group.data_return for (row, _), group in groups.items()}.items():
+        panels[row].axhline(data_return, color="0.3", linestyle="--", label="data")
+        panels[row].set(title=row.strip("`"), xlabel="updates")
+    panels[rows[0]].set_ylabel("return, velocity hidden")
+    panels[rows[-1]].legend(loc="lower right")
+    picture.savefig(PLOT, dpi=90)
+
+
+def study_table(name: str, train: bool) -> Iterator[str]:
+    for sweep in (name, *STUDIES[name].further_sweeps) if train else ():
+        if status := main(["train", "-m", "--config-dir", "scripts/studies", f"sweep={sweep}", f"out={RUNS / name}"]):
+            sys.exit(status)
+    if (groups := cells(name)) and name == "pendulum":
+        draw(groups)
+    return table(groups)
+
+
+def publish(name: str, train: bool) -> None:
+    """A study with no finished run leaves its table as it is."""
+    lines = list(d3rlpy_table(train) if name == "d3rlpy" else study_table(name, train))
+    between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    if len(lines) > 2:
+        PAGE.write_text(between.sub("\n".join(["", *lines, "", ""]), PAGE.read_text()))
+
+
+if __name__ == "__main__":
+    names = [*STUDIES, "d3rlpy"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("studies", nargs="*", help=f"of {', '.join(names)}; all by default")
+    parser.add_argument("--no-training", action="store_true", help="publish the runs that have finished")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.studies) - set(names):
+        parser.error(f"there is no study {unknown.pop()}")
+    os.chdir(Path(__file__).resolve().parent.parent)
+    prepare_data()
+    for name in arguments.studies or names:
+        publish(name, train=not arguments.no_training)

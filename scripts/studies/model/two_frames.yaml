@@ -1,0 +1,3 @@
+# No memory, but each frame comes with its change from the last.
+defaults: [mlp, _self_]
+differences: true
