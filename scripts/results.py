@@ -37,6 +37,14 @@ DATA_NAMES = {
     "plus-100.npz": "Rewards + 100",
     "medium-local-v0": "`halfcheetah-medium-local`",
 }
+CHANGES = {
+    "model.differences": False,
+    "model.previous_action": True,
+    "algo.memory_lr_scale": 0.1,
+    "train.seq_len": 2,
+    "train.burn_in": 0,
+    "algo.imitation": 0,
+}
 
 
 def data_name(settings: dict) -> str:
@@ -53,16 +61,22 @@ def model_name(settings: dict) -> str:
     return f"`{settings['model.name']}`"
 
 
+def change_name(settings: dict) -> str:
+    changed = (f"`{key}={json.dumps(value)}`" for key, value in CHANGES.items() if settings[key] == value)
+    return next(changed, "The defaults")
+
+
 class Study(NamedTuple):
     column: Callable[[dict], str]
     row: Callable[[dict], str] = data_name
-    further_sweeps: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()  # each is an override, with which the sweep runs again
 
 
 STUDIES = {
     "pendulum": Study(algo_name),
     "rewards": Study(algo_name),
-    "models": Study(algo_name, model_name, ("sees_all",)),
+    "models": Study(algo_name, model_name, ("sweep=sees_all",)),
+    "ablations": Study(data_name, change_name, tuple(f"{key}={value}" for key, value in CHANGES.items())),
     "halfcheetah": Study(algo_name),
 }
 
@@ -138,8 +152,9 @@ def draw(groups: dict[tuple[str, str], Group]) -> None:
 
 
 def study_table(name: str, train: bool) -> Iterator[str]:
-    for sweep in (name, *STUDIES[name].further_sweeps) if train else ():
-        if status := main(["train", "-m", "--config-dir", "scripts/studies", f"sweep={sweep}", f"out={RUNS / name}"]):
+    command = ["train", "-m", "--config-dir", "scripts/studies", f"sweep={name}", f"out={RUNS / name}"]
+    for variant in ([], *([override] for override in STUDIES[name].variants)) if train else ():
+        if status := main([*command, *variant]):
             sys.exit(status)
     if (groups := cells(name)) and name == "pendulum":
         draw(groups)
