@@ -19,7 +19,7 @@ from rrl.cli import main
 # The settings, and for each model the updates after which its policy is judged.
 TASKS = {
     "pendulum": (
-        ["env=pendulum-mixed", "env.observe=positions", "eval.episodes=100"],
+        ["env=pendulum-mixed", "env.observe=positions", "eval.episodes=100", "algo.actor_lr=1e-3"],
         {"lstm": [1, 100, 200, 300, 400, 600, 900, 2500], "mlp": [1000]},
     ),
     "halfcheetah": (
@@ -47,7 +47,8 @@ def judge(run: str) -> dict:
 
 if __name__ == "__main__":
     (settings, stages), found = TASKS[sys.argv[1]], []
-    settings = [*settings, "train.threads=1", "eval.num_envs=100", f"seed={sys.argv[3] if sys.argv[3:] else 0}"]
+    settings = [*settings, "train.threads=1", "eval.num_envs=100", "algo.average_policy=false"]
+    settings.append(f"seed={sys.argv[3] if sys.argv[3:] else 0}")
     for model, updates in stages.items():
         with tempfile.TemporaryDirectory() as folder:
             for steps in updates:

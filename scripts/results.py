@@ -110,12 +110,14 @@ def cells(name: str) -> dict[tuple[str, str], Group]:
 
 def table(groups: dict[tuple[str, str], Group]) -> Iterator[str]:
     columns = sorted({column for _, column in groups})
-    yield f"| | Data's return | {' | '.join(columns)} |"
-    yield "|---" * (2 + len(columns)) + "|"
+    by_data = set(columns) <= set(DATA_NAMES.values())  # a row then has no one data set
+    headings = columns if by_data else ["Data's return", *columns]
+    yield f"| | {' | '.join(headings)} |"
+    yield "|---" * (1 + len(headings)) + "|"
     for row, data_return in {row: group.data_return for (row, _), group in groups.items()}.items():
         found = (groups.get((row, column)) for column in columns)
         texts = [figure(group.values("return_mean")) if group else "not run" for group in found]
-        yield f"| {row} | {number(round(data_return))} | {' | '.join(texts)} |"
+        yield f"| {' | '.join([row, *([] if by_data else [number(round(data_return))]), *texts])} |"
 
 
 def figure(returns: list[float]) -> str:

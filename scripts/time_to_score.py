@@ -21,9 +21,10 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "pendulum": Task(["env=pendulum-mixed", "env.observe=positions"], -200, 3000, 250, 50),
+    "pendulum": Task(["env=pendulum-mixed", "env.observe=positions", "algo.actor_lr=1e-3"], -200, 3000, 250, 50),
     "halfcheetah": Task(["env=halfcheetah-medium-local"], 4814, 5000, 500, 20),  # the data's return
 }
+COMMON = ["eval.num_envs=50", "algo.average_policy=false"]  # TorchRL has no such average
 TURNS, TIMED_UPDATES = 3, 100
 
 
@@ -31,7 +32,7 @@ def learn(task: Task, learner: str, seed: int) -> tuple[list[float], float]:
     """The return at each evaluation, and the seconds of an update. TorchRL gets the same data and episodes."""
     if learner != "torchrl":
         length = [f"train.steps={task.updates}", f"eval.every={task.every}", f"eval.episodes={task.episodes}"]
-        result = train(*task.settings, *length, "eval.num_envs=50", f"algo.penalty={learner}", f"seed={seed}")
+        result = train(*task.settings, *length, *COMMON, f"algo.penalty={learner}", f"seed={seed}")
         returns = [row["return_mean"] for row in result["metrics"] if "return_mean" in row]
         return returns, result["update_seconds"] / task.updates
     curve = peer_on_pendulum("torchrl", seed, task.episodes, task.updates, task.every)

@@ -14,6 +14,7 @@ from helpers import metrics_of, result_of
 
 STORED = Path(__file__).parent / "stored"
 RUNS = ["v1-continuous", "v1-discrete", "v2-online-continuous", "v2-online-parts", "v3-fqe"]
+RUNS += ["v3-bc", "v3-iql", "v3-td3_bc", "v3-cql-averaged"]
 each_run = pytest.mark.parametrize("name", RUNS)
 
 

@@ -66,7 +66,7 @@ ALGORITHMS = {
         CQLConfig,
         CQL,
         DiscreteCQL,
-        {"actor_lr": None, "num_repeat_actions": None, "imitation": 0, "penalty": "exact"},
+        {"actor_lr": None, "num_repeat_actions": None, "imitation": 0, "penalty": "exact", "average_policy": True},
         needs_data=True,
     ),
     "sac": Algorithm(SACConfig, SAC, None),

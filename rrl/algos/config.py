@@ -69,6 +69,7 @@ class CQLConfig(CriticConfig):
     num_repeat_actions: int
     lagrange_threshold: float | None
     imitation: float
+    average_policy: bool = False  # for runs stored without the key
 
     def __post_init__(self) -> None:
         super().__post_init__()

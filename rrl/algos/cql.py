@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rrl.algos.config import CQLConfig
 from rrl.algos.multipliers import Multiplier
-from rrl.algos.optim import adam, descend, follow, target_of
+from rrl.algos.optim import adam, average_in, descend, follow, target_of
 from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps
 from rrl.losses.imitation import ERROR_SMOOTHING, imitation_weight, q_spread
 from rrl.losses.masked import masked_mean, masked_mse
@@ -24,6 +24,7 @@ FIRST_TEMPERATURE = 0.1
 
 class CQL(nn.Module):
     behavior_error: Tensor
+    updates: Tensor
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig, device: torch.device) -> None:
         super().__init__()
@@ -31,6 +32,9 @@ class CQL(nn.Module):
         self.actor = Actor(spec, model, scales)
         self.critic = Critic(spec, model, scales)
         self.target = target_of(self.critic)
+        self.average = target_of(self.actor) if config.average_policy else None
+        if config.average_policy:
+            self.register_buffer("updates", torch.zeros((), dtype=torch.long))
         self.temperature = Multiplier(FIRST_TEMPERATURE)
         self.lagrange = Multiplier(1.0)
         # Predicts the logged action. How well it can sets the weight of imitation.
@@ -48,7 +52,7 @@ class CQL(nn.Module):
         )
 
     def policy(self) -> Policy:
-        return Policy.of(self.actor)
+        return Policy.of(self.average or self.actor)
 
     def explorer(self) -> Actor:
         return self.actor
@@ -57,6 +61,8 @@ class CQL(nn.Module):
         losses, metrics = self.losses(batch)
         descend(self.optimizer, losses)
         follow(self.target, self.critic, self.config.tau)
+        if self.average:
+            average_in(self.average, self.actor, self.updates)
         self.temperature.keep_in_range()
         self.lagrange.keep_in_range()
         if self.config.imitation:

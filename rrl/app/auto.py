@@ -35,6 +35,7 @@ N_STEP, LAMBDA_STEPS = 3, 16
 WHOLE_EPISODES, MOST_BATCH_STEPS = 8, 1_000_000
 HOLDOUT = 0.1
 WIDE, SHORT = 128, 128  # units in a layer, and frames in a row
+IMITATING = 3e-3  # a small actor's rate: a rough copy of one expert leaves its data, and does not come back
 FINE_TUNING = 0.1  # of the actor's rate: at the full one, a good policy now and then stumbles
 
 
@@ -65,6 +66,8 @@ def _choices(sections: Settings, spec: Spec | None) -> dict[str, Any]:
         choices["model.head_sizes"] = DEEPER[large]
     if train.get("init_from"):
         choices["algo.actor_lr"] *= FINE_TUNING
+    elif algo.get("name") != "sac" and not large and not (spec and spec.discrete):
+        choices["algo.actor_lr"] = IMITATING
     if train.get("seq_len") == "episode":
         choices["train.batch_size"] = WHOLE_EPISODES
         choices["algo.critic_lr"] = BY_SIZE["algo.critic_lr"][large]  # large batches need no slower discrete rate

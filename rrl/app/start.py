@@ -107,5 +107,5 @@ def _refuse_continuous_keys(given: Settings, config: Config) -> None:
     """A setting that would silently do nothing is a mistake."""
     defaults = settings.compose({"algo": config.algo.name})["algo"]
     for key, harmless in ALGORITHMS[config.algo.name].continuous_only.items():
-        if given["algo"][key] not in (defaults[key], harmless):
+        if given["algo"].get(key, harmless) not in (defaults[key], harmless):
             raise UserError(f"algo.{key} applies to continuous actions only, and these are discrete. Leave it out.")

@@ -70,12 +70,20 @@ def test_discrete_losses_equal_a_loop_over_the_formulas():
     assert losses == pytest.approx({"td_loss": np.mean(td), "penalty_loss": 2 * np.mean(penalty)})
 
 
-def test_the_discrete_policy_is_a_running_average_of_the_critic():
-    learner, replay = build(DISCRETE, "algo.critic_lr=0.1")
+@pytest.mark.parametrize(
+    ("spec", "options", "shares"),
+    [
+        (DISCRETE, ["algo.critic_lr=0.1"], (1, 10 / 11, 10 / 12)),
+        (CONTINUOUS, ["algo.actor_lr=0.1"], (1, 10 / 11, 10 / 12)),
+        (CONTINUOUS, ["algo.actor_lr=0.1", "algo.average_policy=false"], (1, 1, 1)),
+    ],
+)
+def test_the_policy_is_a_running_average_of_the_weights_that_act(spec, options, shares):
+    learner, replay = build(spec, *options)
     expected = 0
-    for share in (1, 10 / 11, 10 / 12):
+    for share in shares:
         learner.update(replay.sample(8))
-        expected = (1 - share) * expected + share * learner.critic.head[0].weight.detach()
+        expected = (1 - share) * expected + share * learner.explorer().head[0].weight.detach()
     assert_close(learner.policy()._actor.head[0].weight.float(), expected)
 
 

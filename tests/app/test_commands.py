@@ -218,4 +218,4 @@ def test_dqn_and_fine_tuning_have_their_own_rates():
     source = rrl.train(pendulum())
     tuned = saved_config(rrl.train([f"train.init_from={source}", "train.env_steps=8", "eval.episodes=0"]))
     assert online["algo"]["critic_lr"] == 1e-3
-    assert (saved_config(source)["algo"]["actor_lr"], tuned["algo"]["actor_lr"]) == pytest.approx((1e-3, 1e-4))
+    assert (saved_config(source)["algo"]["actor_lr"], tuned["algo"]["actor_lr"]) == pytest.approx((3e-3, 1e-4))
