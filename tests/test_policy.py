@@ -64,7 +64,7 @@ def test_learning_acting_and_the_saved_file_compute_one_policy(actions, model):
 
     # The same episode, logged with those actions, as training sees it.
     _, replay = build(spec, *options, episodes=replace(episode, actions=acted))
-    output = (learner.average if spec.discrete else learner.actor)(replay.slices(torch.tensor([29])))[0, :-1].detach()
+    output = learner.average(replay.slices(torch.tensor([29])))[0, :-1].detach()
     learned = output.argmax(-1) if spec.discrete else output[:, :2].tanh() * torch.tensor([1, 4]) + torch.tensor([0, 1])
     assert_allclose(acted, learned, atol=1e-5)
 

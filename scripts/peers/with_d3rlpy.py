@@ -68,7 +68,7 @@ class WindowPicker(BasicTransitionPicker):
 
 
 def learn_pendulum(path: str, seed: int, updates: int) -> float:
-    """The last return, with its own penalty, and rrl's widths, rates and inputs: each frame with its change."""
+    """The last return, with its own penalty, and rrl's widths and inputs: each frame with its change."""
     with np.load(path) as file:
         frames, actions, rewards, seeds = file["frames"][..., :2], file["actions"], file["rewards"], file["seeds"]
     inputs = pendulum_inputs(frames)

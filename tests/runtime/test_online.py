@@ -1,7 +1,7 @@
 """Online runs: what is stored, resuming, worker processes, and starting from another run."""
 
-import os
 import signal
+import subprocess
 from pathlib import Path
 
 import gymnasium as gym
@@ -206,7 +206,9 @@ for mode in ("sync", "async"):
 
 
 @pytest.mark.parametrize(("how", "cause"), [("raise", "RuntimeError: the gearbox jammed"), ("die", "signal 9")])
-def test_a_crash_in_a_worker_ends_the_run_with_its_cause_and_keeps_the_checkpoint(how, cause, rrl_command):
+def test_a_crash_in_a_worker_ends_the_run_with_its_cause_and_keeps_the_save(how, cause, rrl_command, monkeypatch):
+    started, popen = [], subprocess.Popen  # other tests' libraries leave helper processes of their own
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
     arguments = [*BRIEF, "algo=sac", "env.id=toy_envs:Fragile-v0", "env.num_envs=1", "train.steps=55"]
     rrl.train([*arguments, "out=whole"])
     Path("broken").write_text(how)
@@ -214,8 +216,7 @@ def test_a_crash_in_a_worker_ends_the_run_with_its_cause_and_keeps_the_checkpoin
     result = result_of("run")
     assert status == 1 and cause in err and cause in result["error"]
     assert (result["status"], result["steps"]) == ("failed", 40)
-    with pytest.raises(ChildProcessError):  # no worker is left
-        os.waitpid(-1, os.WNOHANG)
+    assert started and all(worker.returncode is not None for worker in started)
     Path("broken").unlink()
     assert rrl_command("resume", "run=run", "env.vectorization=sync")[0] == 0
     assert_same_training("run", "whole")

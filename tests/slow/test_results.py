@@ -11,6 +11,7 @@ from rrl.envs.scripted import swing_up
 pytestmark = pytest.mark.slow
 SEEDS = [0, 1, 2]
 PENDULUM = ["env.observe=[0,1]", "train.steps=6000"]
+each_algo = pytest.mark.parametrize("algo", ["algo=cql", "algo=iql", "algo=td3_bc"])
 
 
 def final_return(*overrides):
@@ -20,8 +21,9 @@ def final_return(*overrides):
 
 
 @pytest.mark.parametrize(("model", "seed"), [*(("lstm", seed) for seed in SEEDS), ("gru", 0)])
-def test_a_memory_swings_the_pendulum_up(model, seed):
-    assert final_return("env=pendulum-mixed", *PENDULUM, f"model={model}", f"seed={seed}") >= -200
+@each_algo
+def test_a_memory_swings_the_pendulum_up(algo, model, seed):
+    assert final_return(algo, "env=pendulum-mixed", *PENDULUM, f"model={model}", f"seed={seed}") >= -200
 
 
 def test_without_memory_it_cannot():
@@ -39,12 +41,16 @@ def test_a_half_random_file_with_no_preset(random):
     assert final_return("env.id=Pendulum-v1", f"env.dataset={path}", *PENDULUM) >= -200
 
 
-def test_a_file_from_one_deterministic_policy_with_no_preset():
-    with np.load(shared("npz-sb-pendulum/expert_pendulum.npz")) as file:
-        rows = {"observations": file["obs"], "actions": file["actions"], "rewards": file["rewards"]}
-        ends = np.roll(file["episode_starts"], -1)
-    path = write_hdf5("expert.h5", **rows, terminals=np.zeros_like(ends), timeouts=ends)
-    assert final_return("env.id=Pendulum-v1", f"env.dataset={path}", *PENDULUM) >= -200
+@pytest.mark.parametrize("seed", SEEDS)
+@each_algo
+def test_a_file_from_one_deterministic_policy_with_no_preset(algo, seed):
+    data = ["env.id=Pendulum-v1", f"env.dataset={shared('npz-sb-pendulum/expert_pendulum.npz')}"]
+    assert final_return(algo, *data, *PENDULUM, f"seed={seed}") >= -200
+
+
+@pytest.mark.parametrize("algo", ["algo=cql", "algo=td3_bc"])
+def test_uniformly_random_play_is_enough(algo):
+    assert final_return(algo, "env=pendulum-mixed", "env.dataset=rrl/pendulum/random-v0", *PENDULUM) >= -250
 
 
 @pytest.mark.parametrize("seed", SEEDS)
