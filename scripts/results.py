@@ -168,7 +168,7 @@ def publish(name: str, train: bool) -> None:
     lines = list(d3rlpy_table(train) if name == "d3rlpy" else study_table(name, train))
     between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     if len(lines) > 2:
-        PAGE.write_text(between.sub("\n".join(["", *lines, "", ""]), PAGE.read_text()))
+        PAGE.write_text(between.sub("\n".join(["", *lines, "", ""]), PAGE.read_text(), count=1))
 
 
 if __name__ == "__main__":
