@@ -1,4 +1,4 @@
-# Double DQN, for discrete actions; see docs/online.md. A null marked "auto" is chosen for the task.
+# Double DQN, for discrete actions; see docs/dqn.md. A null marked "auto" is chosen for the task.
 name: dqn
 gamma: 0.98 # nearer 1, the gaps between actions drown in the noise of Q
 tau: null # auto: share of the way that the target network moves in an update

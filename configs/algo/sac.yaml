@@ -1,4 +1,4 @@
-# Soft actor-critic, for continuous actions; see docs/online.md. A null marked "auto" is chosen for the task.
+# Soft actor-critic, for continuous actions; see docs/sac.md. A null marked "auto" is chosen for the task.
 name: sac
 gamma: 0.99
 tau: null # auto: share of the way that the target network moves in an update

@@ -79,8 +79,9 @@ def learner_for(name: str, spec: Spec) -> MakeLearner:
     if make := getattr(ALGORITHMS[name], kind):
         return make
     fitting = (other for other, algorithm in ALGORITHMS.items() if getattr(algorithm, kind))
-    offers = [f"algo={other}{' on logged data' * ALGORITHMS[other].needs_data}" for other in fitting]
-    raise UserError(f"algo={name} cannot take {kind} actions, as these are. Use {', or '.join(reversed(offers))}.")
+    alike = [other for other in fitting if ALGORITHMS[other].needs_data == ALGORITHMS[name].needs_data]
+    offers = " or ".join(f"algo={other}" for other in reversed(alike))
+    raise UserError(f"algo={name} cannot take {kind} actions, as these are. Use {offers}.")
 
 
 def make_learner(spec: Spec, scales: Scales, model: ModelConfig, config: Any, device: torch.device) -> Learner:

@@ -1,4 +1,4 @@
-"""Double DQN with memory, for discrete actions. docs/online.md gives the loss as a formula."""
+"""Double DQN with memory, for discrete actions. docs/dqn.md gives the loss as a formula."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""Soft actor-critic with memory, for continuous actions. docs/online.md gives the losses as formulas.
+"""Soft actor-critic with memory, for continuous actions. docs/sac.md gives the losses as formulas.
 
 Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications".
 """

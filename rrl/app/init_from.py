@@ -2,16 +2,27 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from rrl import ranks
 from rrl.app import settings
-from rrl.app.schema import Settings, check
+from rrl.app.opening import simulators
+from rrl.app.schema import Config, Settings, check
+from rrl.data.episodes import Dataset
+from rrl.data.scales import measure_scales
 from rrl.errors import require
+from rrl.policy import Exploration, load_policy
+from rrl.runtime.player import Player
+from rrl.runtime.rollout import episode_seeds, play
 from rrl.runtime.run_folder import RunFolder
-from rrl.types import Spec
+from rrl.types import Scales, Spec
+
+MOST_UPDATES = 1_000  # are counted from the source, or the average of the weights would hardly follow the new run
+SCALE_EPISODES = 4
 
 
 def inherit(given: Settings, typed: Mapping[str, Any]) -> tuple[Settings, dict[str, Any] | None]:
@@ -64,6 +75,22 @@ def inherit(given: Settings, typed: Mapping[str, Any]) -> tuple[Settings, dict[s
     return merged, folder.load_checkpoint()
 
 
+def inherited_scales(source: dict[str, Any], config: Config, dataset: Dataset | None) -> Scales:
+    """A clone has no critic, and may have seen no rewards: their scale is measured on the data, or on its own play."""
+    scales = Scales(**source["scales"])
+    if any(name.startswith("critic.") for name in source["learner"]):
+        return scales
+    if dataset:
+        measured = measure_scales(dataset.episodes, Spec.from_dict(source["spec"]))
+        return replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std)
+    policy = load_policy(RunFolder(str(config.train.init_from)).policy)
+    seeds = episode_seeds(config.seed, SCALE_EPISODES)
+    with simulators(config, 1) as envs:
+        games = play(Player(policy, envs, iter(seeds), keep=False), Exploration(), lambda _: None)
+        size = float(np.sqrt(np.square(np.concatenate([game.rewards for game in games])).mean()))
+    return replace(scales, reward_shift=0.0, reward_std=ranks.gathered(size)[0] or 1.0)
+
+
 def taken_over(own: Mapping[str, Tensor], source: Mapping[str, Tensor], spec: Spec) -> dict[str, Tensor]:
     """A new learner's `own` weights, with the source's where it has the same part.
 
@@ -75,6 +102,8 @@ def taken_over(own: Mapping[str, Tensor], source: Mapping[str, Tensor], spec: Sp
 
     def pick(name: str) -> Tensor:
         part, _, rest = name.partition(".")
+        if name == "updates" and name in source:
+            return source[name].clamp(max=MOST_UPDATES)
         if part in actors and not (averages and name in source):
             return source[f"{acting}.{rest}"]
         return source.get(name, own[name])

@@ -56,7 +56,7 @@ def _inspect(config: Config, picture: Path) -> dict[str, Any]:
     dataset = open_data(config.env, env)
     spec, episodes = derive_spec(dataset, env, config.env.observed, config.env.action_type), dataset.episodes
     if not dataset.rewarded:
-        warn("There is no reward column, and the algorithms need one. Add it, or name it: env.columns.reward=NAME.")
+        warn("There is no reward column, so only algo=bc can learn. Add it, or name it: env.columns.reward=NAME.")
     report = {
         "dataset": config.env.dataset,
         "episodes": len(episodes.lengths),

@@ -83,7 +83,8 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
             dataset.rewarded,
             f"{learner} needs rewards, and {name} has no reward column. Add one, or name it: env.columns.reward=NAME.\n"
             f"Its unused columns are: {listing(dataset.columns.get('ignored', [])) or 'none'}. "
-            "Without rewards, algo=bc can still copy the behaviour.",
+            "Without rewards, algo=bc can still copy the behaviour, and online.data_share=0 lets a simulator "
+            "fine-tune that copy.",
         )
     if env and not isinstance(env.observation_space, gym.spaces.Box):  # a bare number keeps the table's axis
         return dataset.shaped_as(each(np.shape, blank(env.observation_space)))

@@ -1,7 +1,6 @@
 """Starts a new run: opens its data, and settles what was left for the data to choose."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from rrl import ranks
 from rrl.algos import ALGORITHMS, learner_for
 from rrl.app import auto, fqe, online, settings
 from rrl.app.catalog import choices
-from rrl.app.init_from import inherit
+from rrl.app.init_from import inherit, inherited_scales
 from rrl.app.job import Job, run_job
 from rrl.app.opening import open_task, require_same_columns
 from rrl.app.schema import Config, Settings, check
@@ -54,15 +53,13 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
 
     dataset, env = open_task(early)
     if source:
-        spec, scales = Spec.from_dict(source["spec"]), Scales(**source["scales"])
+        spec = Spec.from_dict(source["spec"])
         if env:
             require_fit(spec, env, "The run in train.init_from")
         if dataset:
             require_data_fits(spec, dataset.shaped_as(spec.observation_shape))
             require_same_columns(dataset, RunFolder(str(early.train.init_from)))
-            if not any(name.startswith("critic.") for name in source["learner"]):  # it may have seen no rewards
-                measured = measure_scales(dataset.episodes, spec)
-                scales = replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std)
+        scales = inherited_scales(source, early, dataset)
     else:
         spec = derive_spec(dataset, env, early.env.observed, early.env.action_type)
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.neutral(spec)

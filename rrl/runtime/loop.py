@@ -207,7 +207,7 @@ class Loop:
         if broken:
             raise DivergedError(
                 f"Training diverged: {broken} was NaN or infinite by update {self.progress.step:,}. The checkpoint "
-                f"of update {self.result.get('steps', 0):,} is kept. Try a lower learning rate or algo.reward_scale."
+                f"of update {self.result.get('steps', 0):,} is kept. Try a lower learning rate."
             )
 
     def _save(self) -> None:

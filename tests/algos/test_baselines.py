@@ -20,6 +20,7 @@ from helpers import (
     result_of,
     shared,
 )
+from rrl.app.init_from import taken_over
 from rrl.runtime.run_folder import RunFolder
 
 CRITIC = ("algo.gamma=0.9", "algo.standardize_rewards=false", "algo.reward_scale=1")
@@ -155,6 +156,21 @@ def test_after_cloning_the_rewards_are_measured_afresh():
     assert RunFolder(run).load_checkpoint()["scales"]["reward_std"] == 1000
 
 
+def test_after_cloning_with_no_data_the_rewards_are_measured_in_the_simulator():
+    source = rrl.train(pendulum("algo=bc"))
+    options = ["algo=sac", f"train.init_from={source}", "online.data_share=0", "train.env_steps=8", "eval.episodes=4"]
+    run = rrl.train([*options, "env.kwargs.max_episode_steps=1", "device=cpu"])
+    played, scales = metrics_of(run)[0], RunFolder(run).load_checkpoint()["scales"]
+    assert scales["reward_shift"] == 0  # and with episodes of one step, a return is a reward
+    assert scales["reward_std"] == pytest.approx(math.hypot(played["return_mean"], played["return_std"]))
+
+
+def test_after_a_long_source_the_average_still_follows_the_new_run():
+    learner, _ = in_float64(CONTINUOUS, "algo=td3_bc")
+    own = learner.state_dict()
+    assert taken_over(own, own | {"updates": torch.tensor(10**6)}, CONTINUOUS)["updates"] == 1000
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -163,7 +179,7 @@ def test_after_cloning_the_rewards_are_measured_afresh():
         (["algo=td3_bc", "algo.alpha=0"], "algo.alpha"),
         (["algo=bc", "algo.critic_lr=0.1"], "no key algo.critic_lr"),
         (["algo=bc", "online.enabled=true"], "only copy itself"),
-        (["algo=td3_bc", "env=cartpole-mixed", "env.id=CartPole-v1"], "cannot take discrete actions"),
+        (["algo=td3_bc", "env=cartpole-mixed", "env.id=CartPole-v1"], "as these are. Use algo=cql or algo=bc."),
     ],
 )
 def test_mistakes_are_named(options, message, rrl_command):
