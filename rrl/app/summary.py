@@ -58,7 +58,7 @@ def announce(config: Config, task: Task, folder: RunFolder) -> None:
 def return_rows(result: dict[str, Any]) -> dict[str, str]:
     """The policy's return beside the data's, and the score with its scale."""
     rows = {"policy return": "not evaluated"}
-    if _rewarded(result):
+    if rewarded(result):
         rows["data return"] = f"{result['dataset']['return_mean']:.2f}"
     if result["return_mean"] is not None:
         played = f"{result['episodes']} episodes of {result['env_id']}"
@@ -73,7 +73,7 @@ def return_rows(result: dict[str, Any]) -> dict[str, str]:
 
 def conclude(config: Config, spec: Spec, result: dict[str, Any], folder: RunFolder) -> None:
     evaluated = result["return_mean"] is not None
-    if evaluated and _rewarded(result) and far_below(result):
+    if evaluated and rewarded(result) and far_below(result):
         warn(
             f"The policy's return, {result['return_mean']:.5g}, is far below the data's, "
             f"{result['dataset']['return_mean']:.5g}. Try:\n"
@@ -90,14 +90,14 @@ def conclude(config: Config, spec: Spec, result: dict[str, Any], folder: RunFold
     rows |= {"policy": str(folder.policy), "curves": str(folder.curves)}
     if evaluated:
         rows["next"] = f"rrl eval {folder.argument} eval.episodes=100"
-    elif _rewarded(result) and not result["fqe"]:
+    elif rewarded(result) and not result["fqe"]:
         rows["next"] = f"rrl eval {folder.argument} eval.method=fqe"
     else:
         rows["next"] = f"rrl resume {folder.argument} train.steps={2 * result['steps']}"
     print(table(rows))
 
 
-def _rewarded(result: dict[str, Any]) -> bool:
+def rewarded(result: dict[str, Any]) -> bool:
     return bool(result["dataset"]) and result["dataset"]["return_mean"] is not None
 
 

@@ -10,8 +10,9 @@ import gymnasium as gym
 from rrl.app import settings
 from rrl.app.opening import simulators
 from rrl.app.schema import Config, check
+from rrl.app.summary import rewarded
 from rrl.data.spec import require_fit
-from rrl.errors import require
+from rrl.errors import UserError, require
 from rrl.policy import Policy, load_policy
 from rrl.runtime.device import compute, pick_device
 from rrl.runtime.run_folder import RunFolder
@@ -28,11 +29,10 @@ def open_run(values: dict[str, Any], command: str, simulated: bool = True) -> tu
     )
     folder = RunFolder.existing(str(file.parent) if file else run)
     config = check(settings.load(folder.config, values))
-    offline = ", or eval.method=fqe to judge it by its logs" if command == "eval" else ""
-    require(
-        config.env.id or not simulated,
-        f"This run has no simulator for rrl {command} to play in. Add env.id=ID{offline}.",
-    )
+    if simulated and not config.env.id:
+        can_estimate = command == "eval" and rewarded(folder.read_result())
+        offline = ", or eval.method=fqe to judge it by its logs" if can_estimate else ""
+        raise UserError(f"This run has no simulator for rrl {command} to play in. Add env.id=ID{offline}.")
     return folder, config, load_policy(file or folder.policy)
 
 

@@ -114,6 +114,8 @@ def test_only_cloning_does_without_rewards(rrl_command):
     assert result_of("run")["dataset"]["return_mean"] is None and Path("run/curves.png").exists()
     assert rrl_command("resume", "run=run", "train.steps=6")[0] == rrl_command("report", "runs=run")[0] == 0
     assert "<polyline" in Path("run/report.html").read_text()
+    status, _, err = rrl_command("eval", "run=run")
+    assert status == 2 and "env.id=ID" in err and "fqe" not in err
     for options in (["algo=cql"], ["algo=iql"], ["algo=td3_bc"], ["algo=bc", "eval.method=fqe"]):
         status, _, err = rrl_command("train", *QUICK, "env.dataset=log.csv", *options)
         assert status == 2 and "needs rewards" in err and "algo=bc" in err
