@@ -19,6 +19,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from harness import peer_on_pendulum
+from rehearsal import record_sets
 from rrl.cli import main
 from rrl.data.sources import load_dataset
 from rrl.report.estimates import Estimate, estimate
@@ -29,13 +30,16 @@ from rrl.storage import write_text
 
 RUNS, PAGE, PLOT = Path("runs/results"), Path("docs/results.md"), Path("docs/pendulum.png")
 EXPERT = Path("../shared/data/npz-sb-pendulum/expert_pendulum.npz")
-DATA_NAMES = {
+DATA_NAMES = {  # by how `env.dataset` ends
     "random-v0": "Uniformly random",
     "mixed-v0": "`pendulum-mixed`",
     "expert_pendulum.npz": "One deterministic expert",
     "times-1000.npz": "Rewards × 1,000",  # noqa: RUF001
     "plus-100.npz": "Rewards + 100",
     "medium-local-v0": "`halfcheetah-medium-local`",
+    "halfcheetah/sampled-v0": "A strong policy, sampled",
+    "halfcheetah/greedy-v0": "A strong policy, greedy",
+    "hopper/sampled-v0": "A half-trained Hopper, sampled",
 }
 CHANGES = {
     "model.differences": False,
@@ -48,7 +52,7 @@ CHANGES = {
 
 
 def data_name(settings: dict) -> str:
-    return DATA_NAMES[Path(settings["env.dataset"]).name]
+    return next(name for ending, name in DATA_NAMES.items() if settings["env.dataset"].endswith(ending))
 
 
 def algo_name(settings: dict) -> str:
@@ -70,6 +74,7 @@ class Study(NamedTuple):
     column: Callable[[dict], str]
     row: Callable[[dict], str] = data_name
     variants: tuple[str, ...] = ()  # each is an override, with which the sweep runs again
+    recorded: str | None = None  # the start of the ids of the sets that it needs from rehearsal.py
 
 
 STUDIES = {
@@ -78,6 +83,7 @@ STUDIES = {
     "models": Study(algo_name, model_name, ("sweep=sees_all",)),
     "ablations": Study(data_name, change_name, tuple(f"{key}={value}" for key, value in CHANGES.items())),
     "halfcheetah": Study(algo_name),
+    "hopper": Study(algo_name, recorded="rehearsal/hopper"),
 }
 
 
@@ -155,6 +161,8 @@ def draw(groups: dict[tuple[str, str], Group]) -> None:
 
 def study_table(name: str, train: bool) -> Iterator[str]:
     command = ["train", "-m", "--config-dir", "scripts/studies", f"sweep={name}", f"out={RUNS / name}"]
+    if train and (prefix := STUDIES[name].recorded):
+        record_sets(prefix)
     for variant in ([], *([override] for override in STUDIES[name].variants)) if train else ():
         if status := main([*command, *variant]):
             sys.exit(status)

@@ -1,0 +1,66 @@
+"""The data that rehearses the public MuJoCo sets: a strong HalfCheetah policy's, and a half-trained Hopper's.
+
+python scripts/rehearsal.py                 # records the sets, as scripts/results.py does when it needs them
+python scripts/rehearsal.py POLICY RUN      # trains a policy again; then copy RUN/policy.pt to scripts/studies/POLICY.pt
+
+The shipped files define the sets, so other weights need new versions in their ids.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from rrl.cli import main
+from rrl.data.minari_store import publish
+from rrl.envs.workers import open_simulators
+from rrl.policy import Exploration, load_policy
+from rrl.runtime.device import compute, pick_device
+from rrl.runtime.recording import LOCAL_ENVS, record
+
+SAC = """
+algo=sac seed=0 device=cpu train.threads=1 model=mlp model.num_layers=0 train.seq_len=1 train.burn_in=0
+algo.actor_lr=1e-3 algo.critic_lr=1e-3 algo.n_step=1 env.num_envs=8 online.warmup=10000 online.steps_per_update=4
+"""
+POLICIES = {
+    "halfcheetah_strong": "env=halfcheetah train.batch_size=256 algo.gamma=0.98 train.steps=STEPS",
+    "hopper_medium": "env.id=Hopper-v5 model.head_sizes=[128,128] train.batch_size=128 train.steps=60000",
+}
+
+
+class Recipe(NamedTuple):
+    policy: str
+    simulator: str
+    episodes: int
+    sampled: bool
+
+
+SETS = {
+    "rehearsal/halfcheetah/sampled-v0": Recipe("halfcheetah_strong", "HalfCheetah-v5", 1000, sampled=True),
+    "rehearsal/halfcheetah/greedy-v0": Recipe("halfcheetah_strong", "HalfCheetah-v5", 1000, sampled=False),
+    "rehearsal/hopper/sampled-v0": Recipe("hopper_medium", "Hopper-v5", 1000, sampled=True),
+}
+
+
+def write_set(name: str, folder: Path) -> None:
+    recipe = SETS[name]
+    policy = load_policy(Path(__file__).with_name("studies") / f"{recipe.policy}.pt")
+    with compute(pick_device("cpu"), 1, 0), open_simulators(recipe.simulator, {}, LOCAL_ENVS) as envs:
+        record(folder, name, policy, envs, range(recipe.episodes), Exploration(sampled=recipe.sampled))
+
+
+def record_sets(prefix: str = "") -> None:
+    """Those whose ids start with `prefix`, unless they are there already."""
+    for name in SETS:
+        if name.startswith(prefix):
+            publish(name, partial(write_set, name))
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case []:
+            record_sets()
+        case [policy, run] if policy in POLICIES:
+            sys.exit(main(["train", *SAC.split(), *POLICIES[policy].split(), f"out={run}"]))
+        case _:
+            sys.exit(f"{__doc__}\nPOLICY is {' or '.join(POLICIES)}.")
