@@ -1,7 +1,7 @@
 """The data that rehearses the public MuJoCo sets: a strong HalfCheetah policy's, and a half-trained Hopper's.
 
 python scripts/rehearsal.py                 # records the sets, as scripts/results.py does when it needs them
-python scripts/rehearsal.py POLICY RUN      # trains a policy again; then copy RUN/policy.pt to scripts/studies/POLICY.pt
+python scripts/rehearsal.py POLICY FOLDER   # trains a policy again, to replace scripts/studies/POLICY.pt
 
 The shipped files define the sets, so other weights need new versions in their ids.
 """
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rrl.cli import main
+import rrl
 from rrl.data.minari_store import publish
 from rrl.envs.workers import open_simulators
 from rrl.policy import Exploration, load_policy
@@ -20,11 +20,16 @@ from rrl.runtime.recording import LOCAL_ENVS, record
 
 SAC = """
 algo=sac seed=0 device=cpu train.threads=1 model=mlp model.num_layers=0 train.seq_len=1 train.burn_in=0
-algo.actor_lr=1e-3 algo.critic_lr=1e-3 algo.n_step=1 env.num_envs=8 online.warmup=10000 online.steps_per_update=4
+algo.n_step=1 env.num_envs=8 online.steps_per_update=4
 """
-POLICIES = {
-    "halfcheetah_strong": "env=halfcheetah train.batch_size=256 algo.gamma=0.98 train.steps=STEPS",
-    "hopper_medium": "env.id=Hopper-v5 model.head_sizes=[128,128] train.batch_size=128 train.steps=60000",
+FIRST = "algo.actor_lr=1e-3 algo.critic_lr=1e-3 online.warmup=10000"
+CHEETAH = "env=halfcheetah train.batch_size=256 algo.gamma=0.98 online.replay_size=100000"
+POLICIES = {  # the stages of each one's training
+    "halfcheetah_strong": [
+        f"{CHEETAH} {FIRST} train.steps=50000",
+        f"{CHEETAH} algo.actor_lr=4e-4 algo.critic_lr=6e-4 online.warmup=20000 train.steps=75000",
+    ],
+    "hopper_medium": [f"env.id=Hopper-v5 {FIRST} model.head_sizes=[128,128] train.batch_size=128 train.steps=60000"],
 }
 
 
@@ -40,6 +45,14 @@ SETS = {
     "rehearsal/halfcheetah/greedy-v0": Recipe("halfcheetah_strong", "HalfCheetah-v5", 1000, sampled=False),
     "rehearsal/hopper/sampled-v0": Recipe("hopper_medium", "Hopper-v5", 1000, sampled=True),
 }
+
+
+def train_policy(name: str, folder: Path) -> Path:
+    start: list[str] = []
+    for stage, settings in enumerate(POLICIES[name]):
+        run = rrl.train([*SAC.split(), *settings.split(), *start, f"out={folder / str(stage)}"])
+        start = [f"train.init_from={run}"]
+    return run / "policy.pt"
 
 
 def write_set(name: str, folder: Path) -> None:
@@ -60,7 +73,7 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case []:
             record_sets()
-        case [policy, run] if policy in POLICIES:
-            sys.exit(main(["train", *SAC.split(), *POLICIES[policy].split(), f"out={run}"]))
+        case [policy, folder] if policy in POLICIES:
+            print(train_policy(policy, Path(folder)))
         case _:
             sys.exit(f"{__doc__}\nPOLICY is {' or '.join(POLICIES)}.")

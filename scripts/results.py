@@ -83,6 +83,7 @@ STUDIES = {
     "models": Study(algo_name, model_name, ("sweep=sees_all",)),
     "ablations": Study(data_name, change_name, tuple(f"{key}={value}" for key, value in CHANGES.items())),
     "halfcheetah": Study(algo_name),
+    "rehearsal": Study(algo_name, recorded="rehearsal/halfcheetah"),
     "hopper": Study(algo_name, recorded="rehearsal/hopper"),
 }
 

@@ -13,5 +13,5 @@ lagrange_threshold: null # if set, a learned factor on the weight steers the pen
 actor_lr: null # auto
 penalty: sampled # exact (as published), or sampled (the same gradient on average, for less work)
 num_repeat_actions: 10 # candidates from each of the three proposals
-imitation: 0.4 # weight of the self-scaling imitation term; 0 gives the published actor loss
+imitation: null # auto: weight of the self-scaling imitation term; 0 gives the published actor loss
 average_policy: true # save the actor with its weights averaged over the last tenth of the updates

@@ -7,6 +7,6 @@ critic_lr: null # auto
 memory_lr_scale: null # auto: the memories' rate, as a share of the heads'
 standardize_rewards: true # take the data's units out of the rewards
 reward_scale: 0.3 # and then multiply them by this
-imitation: 0.4 # weight of the self-scaling imitation term
+imitation: null # auto: weight of the self-scaling imitation term
 alpha: null # if set, the published fixed balance of Q and imitation takes that term's place
 target_penalty: 0.05 # in the TD target, for the squared distance of the next action from the behaviour's

@@ -35,7 +35,8 @@ N_STEP, LAMBDA_STEPS = 3, 16
 WHOLE_EPISODES, MOST_BATCH_STEPS = 8, 1_000_000
 HOLDOUT = 0.1
 WIDE, SHORT = 128, 128  # units in a layer, and frames in a row
-IMITATING = 3e-3  # a small actor's rate: a rough copy of one expert leaves its data, and does not come back
+IMITATING = (3e-3, 1e-3)  # an offline actor's rate: a rough copy of one expert leaves its data, and does not come back
+IMITATION = 0.4  # for each entry of an action: its loss is a mean over them, but Q pulls on each in full
 FINE_TUNING = 0.1  # of the actor's rate: at the full one, a good policy now and then stumbles
 
 
@@ -60,14 +61,15 @@ def _choices(sections: Settings, spec: Spec | None) -> dict[str, Any]:
     large = spec is not None and not is_small(spec)
     choices: dict[str, Any] = {key: pair[large] for key, pair in BY_SIZE.items()}
     choices |= FOR_DISCRETE if spec and spec.discrete else FOR_CONTINUOUS
+    choices["algo.imitation"] = round(IMITATION * (spec.actions.size if spec and not spec.discrete else 1), 6)
     if algo.get("name") == "dqn":
         choices |= {key: pair[large] for key, pair in FOR_DQN.items()}
     if algo.get("name") == "td3_bc":
         choices["model.head_sizes"] = DEEPER[large]
     if train.get("init_from"):
         choices["algo.actor_lr"] *= FINE_TUNING
-    elif algo.get("name") != "sac" and not large and not (spec and spec.discrete):
-        choices["algo.actor_lr"] = IMITATING
+    elif algo.get("name") != "sac" and not (spec and spec.discrete):
+        choices["algo.actor_lr"] = IMITATING[large]
     if train.get("seq_len") == "episode":
         choices["train.batch_size"] = WHOLE_EPISODES
         choices["algo.critic_lr"] = BY_SIZE["algo.critic_lr"][large]  # large batches need no slower discrete rate

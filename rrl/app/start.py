@@ -65,7 +65,7 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.neutral(spec)
     learner_for(early.algo.name, spec)
     if spec.discrete:
-        _refuse_continuous_keys(given, early)
+        _refuse_continuous_keys(given, early, spec)
     config = check(auto.fill(given, spec))
     config.model.state_shape = _state_shape(config.model.state_shape, spec)
     online.fill(config, spec, env, _chosen(typed))
@@ -100,9 +100,10 @@ def _state_shape(given: Any, spec: Spec) -> Any:
     return derived
 
 
-def _refuse_continuous_keys(given: Settings, config: Config) -> None:
+def _refuse_continuous_keys(given: Settings, config: Config, spec: Spec) -> None:
     """A setting that would silently do nothing is a mistake."""
-    defaults = settings.compose({"algo": config.algo.name})["algo"]
+    defaults = settings.compose({"algo": config.algo.name})
+    chosen = auto.fill(defaults, spec)
     for key, harmless in ALGORITHMS[config.algo.name].continuous_only.items():
-        if given["algo"].get(key, harmless) not in (defaults[key], harmless):
+        if given["algo"].get(key, harmless) not in (defaults["algo"][key], chosen["algo"][key], harmless):
             raise UserError(f"algo.{key} applies to continuous actions only, and these are discrete. Leave it out.")
