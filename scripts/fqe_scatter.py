@@ -13,7 +13,7 @@ from io import StringIO
 import numpy as np
 from matplotlib.figure import Figure
 
-from harness import show
+from harness import WIDE_CHEETAH, show
 from rrl.cli import main
 
 # The settings, and for each model the updates after which its policy is judged.
@@ -23,7 +23,7 @@ TASKS = {
         {"lstm": [1, 100, 200, 300, 400, 600, 900, 2500], "mlp": [1000]},
     ),
     "halfcheetah": (
-        ["env=halfcheetah-medium-local", "eval.episodes=10"],
+        [*WIDE_CHEETAH, "eval.episodes=10"],
         {"lstm": [100, 1000, 1300, 1600, 2000, 4000]},
     ),
 }

@@ -11,5 +11,5 @@ hydra:
   sweeper:
     params:
       algo: bc,cql
-      env.dataset: rehearsal/halfcheetah/sampled-v0,rehearsal/halfcheetah/greedy-v0,rrl/halfcheetah/medium-local-v0
+      env.dataset: rehearsal/halfcheetah/sampled-v0,rehearsal/halfcheetah/greedy-v0
       seed: 0
