@@ -28,6 +28,7 @@ env:
   ends: null # terminated or truncated, where such a file has only `done`, or no flag at all
   action_type: null # discrete or continuous, where the file cannot say
   d4rl_scale: null # halfcheetah, hopper or walker2d: report D4RL's normalised score
+  light: false # two frames tell the state, so auto takes a small task's memory and batch, which halves a large one's time
   num_envs: 4 # simulators that gather experience, online and in rrl collect
   vectorization: sync # sync, or async: each simulator in its own process
 

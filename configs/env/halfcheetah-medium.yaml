@@ -1,3 +1,4 @@
 # Minari's set, downloaded on first use. It is not D4RL's, and has no D4RL score.
-defaults: [/task/halfcheetah@_here_, /task/light@_global_, _self_]
+defaults: [/task/halfcheetah@_here_, _self_]
 dataset: mujoco/halfcheetah/medium-v0
+light: true

@@ -44,6 +44,10 @@ def is_small(spec: Spec) -> bool:
     return sum(map(math.prod, named(spec.observation_shape).values())) + spec.actions.size <= SMALL_TASK
 
 
+def imitation_for(spec: Spec | None) -> float:
+    return round(IMITATION * (spec.actions.size if spec and not spec.discrete else 1), 6)
+
+
 def fill(settings: Settings, spec: Spec | None) -> Settings:
     """A copy with the nulls chosen. With no `spec` yet, any valid choice serves to check the other keys."""
     filled = copy.deepcopy(settings)
@@ -61,7 +65,9 @@ def _choices(sections: Settings, spec: Spec | None) -> dict[str, Any]:
     large = spec is not None and not is_small(spec)
     choices: dict[str, Any] = {key: pair[large] for key, pair in BY_SIZE.items()}
     choices |= FOR_DISCRETE if spec and spec.discrete else FOR_CONTINUOUS
-    choices["algo.imitation"] = round(IMITATION * (spec.actions.size if spec and not spec.discrete else 1), 6)
+    choices["algo.imitation"] = imitation_for(spec)
+    if sections["env"].get("light"):
+        choices |= {key: BY_SIZE[key][0] for key in ("model.hidden_size", "train.batch_size")}
     if algo.get("name") == "dqn":
         choices |= {key: pair[large] for key, pair in FOR_DQN.items()}
     if algo.get("name") == "td3_bc":

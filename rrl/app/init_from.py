@@ -10,7 +10,6 @@ from torch import Tensor
 
 from rrl import ranks
 from rrl.app import settings
-from rrl.app.catalog import choices
 from rrl.app.opening import simulators
 from rrl.app.schema import Config, Settings, check
 from rrl.data.episodes import Dataset
@@ -41,8 +40,6 @@ def inherit(given: Settings, typed: Mapping[str, Any]) -> tuple[Settings, dict[s
     source, merged = asdict(stored), copy.deepcopy(given)
     source["env"]["observe"] = stored.env.observed
     defaults = settings.compose({"model": given["model"]["name"]})
-    if typed.get("env") in choices("env"):  # a preset's widths are no choice of the user's
-        defaults["model"] = settings.compose({"model": given["model"]["name"], "env": typed["env"]})["model"]
     defaults["model"]["name"] = settings.compose({})["model"]["name"]
     merged["train"]["init_from"] = str(folder.path)
 

@@ -43,6 +43,7 @@ class EnvConfig:
     vectorization: str = "sync"
     columns: dict[str, Any] | None = None
     ends: str | None = None
+    light: bool = False
 
     def __post_init__(self) -> None:
         check_mapping(self.columns or {})

@@ -5,6 +5,7 @@ from typing import Any
 
 from rrl import ranks
 from rrl.actions import DiscreteActions, MultiDiscreteActions
+from rrl.app.auto import imitation_for
 from rrl.app.schema import Config
 from rrl.data.tables.columns import listing
 from rrl.errors import pasteable, say, warn
@@ -113,9 +114,11 @@ def _remedies(config: Config, spec: Spec, result: dict[str, Any], folder: RunFol
     closer = "algo=cql"
     if config.algo.name == "cql":
         closer = pasteable("algo.penalty_weight", f"{5 * config.algo.penalty_weight or 1:g}")
-        closer += "" if spec.discrete else f" or algo.imitation={5 * config.algo.imitation or 0.4:g}"
+        closer += "" if spec.discrete else f" or algo.imitation={5 * config.algo.imitation or imitation_for(spec):g}"
     elif config.algo.name == "td3_bc":
-        closer = f"algo.imitation={5 * config.algo.imitation or 0.4:g}" + " algo.alpha=null" * bool(config.algo.alpha)
+        closer = f"algo.imitation={5 * config.algo.imitation or imitation_for(spec):g}" + " algo.alpha=null" * bool(
+            config.algo.alpha
+        )
     elif config.algo.name == "iql":
         closer = f"algo.beta={config.algo.beta / 3:g}"
     other = "learning from the rewards too" if config.algo.name == "bc" else "staying closer to the data"

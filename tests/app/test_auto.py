@@ -2,7 +2,7 @@ import pytest
 
 import rrl
 from helpers import CONTINUOUS, DISCRETE, QUICK, config_for, config_of, record
-from rrl.app import settings
+from rrl.app import auto, settings
 from rrl.types import ContinuousActions, Spec
 
 CHEETAH = Spec((17,), None, ContinuousActions((6,), (-1.0,) * 6, (1.0,) * 6))
@@ -26,13 +26,18 @@ def test_discrete_actions_accept_the_value_that_their_runs_store():
     assert config_of(run)["algo"]["imitation"] == 0.4
 
 
-def test_the_cheetah_preset_has_its_own_sizes_until_they_are_typed():
-    preset = settings.compose({"env": "halfcheetah-medium", "train.batch_size": 5})
-    assert (preset["model"]["hidden_size"], preset["train"]["batch_size"]) == (64, 5)
-    assert preset["env"]["dataset"] == "mujoco/halfcheetah/medium-v0"
-
-
-def test_inherited_weights_win_over_a_presets_width():
-    task = ["env=tmaze", "env.kwargs.length=3", "eval.episodes=0", "device=cpu", "train.steps=2"]
-    source = rrl.train([*task, "model.hidden_size=8"])
-    assert config_of(rrl.train([*task, f"train.init_from={source}"]))["model"]["hidden_size"] == 8
+@pytest.mark.parametrize(
+    ("values", "sizes"),
+    [
+        ({}, (64, 32)),
+        ({"env": "halfcheetah-medium-local"}, (64, 32)),
+        ({"env.light": False}, (128, 64)),
+        ({"model.hidden_size": 256}, (256, 32)),
+        ({"train.seq_len": "episode"}, (64, 8)),
+    ],
+)
+def test_the_cheetah_presets_sizes_give_way_to_any_other_choice(values, sizes):
+    given = settings.compose({"env": "halfcheetah-medium"} | values)
+    filled = auto.fill(given, CHEETAH)
+    assert (filled["model"]["hidden_size"], filled["train"]["batch_size"]) == sizes
+    assert given["train"]["batch_size"] is None  # a number here would outrank a user's files and inherited settings
