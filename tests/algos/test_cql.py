@@ -178,5 +178,6 @@ def test_q_keeps_the_rewards_sign_on_data_from_one_deterministic_policy():
     """With sampled next actions it ends below zero, though every reward is 1."""
     episodes = random_episodes(CONTINUOUS, [5] * 200, terminate=False)
     episodes = replace(episodes, actions=0 * episodes.actions, rewards=np.ones(1000))
-    q = fitted_q(CONTINUOUS, episodes, "algo.gamma=0.9", "algo.penalty_weight=1", "algo.actor_lr=0.01", updates=400)
+    options = ("algo.gamma=0.9", "algo.penalty_weight=1", "algo.actor_lr=0.01", "algo.imitation=0.4")
+    q = fitted_q(CONTINUOUS, episodes, *options, updates=400)
     assert q.min() > 0
