@@ -84,6 +84,7 @@ STUDIES = {
     "ablations": Study(data_name, change_name, tuple(f"{key}={value}" for key, value in CHANGES.items())),
     "halfcheetah": Study(algo_name),
     "rehearsal": Study(algo_name, recorded="rehearsal/halfcheetah"),
+    "long": Study(algo_name, recorded="rehearsal/halfcheetah"),
     "hopper": Study(algo_name, recorded="rehearsal/hopper"),
 }
 
