@@ -4,11 +4,12 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from rrl.algos.config import CQLConfig
 from rrl.algos.multipliers import Multiplier
 from rrl.algos.optim import adam, average_in, descend, follow, target_of
-from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps
+from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
 from rrl.losses.imitation import ERROR_SMOOTHING, imitation_weight, q_spread
 from rrl.losses.masked import masked_mean, masked_mse
 from rrl.losses.td import td_loss
@@ -20,6 +21,8 @@ from rrl.types import Batch, Scales, Spec, Terms
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
 FIRST_TEMPERATURE = 0.1
+DETERMINISTIC_ERROR = 0.01  # a behaviour that is predicted with a smaller mean squared error is nearly deterministic
+MAX_RADIUS = 0.5  # of the box around a logged action that the penalty then counts as logged, in units of ±1
 
 
 class CQL(nn.Module):
@@ -78,10 +81,11 @@ class CQL(nn.Module):
 
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
         weight = self.config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
-        # Around a predictable behaviour, draws land where the penalty has pushed Q down, and would drag all of Q along.
+        radius = MAX_RADIUS * (1 - self.behavior_error / DETERMINISTIC_ERROR).clamp(min=0) * (weight > 0)
+        # Sampled actions stray to where the penalty has lowered Q, and would pull all of Q down with them.
         target = self._target(batch, torch.where(weight > 0, greedy_action(pi[:, :, None]), actions)[:, 1:])
         penalise = self._exact_penalty if self.config.penalty == "exact" else self._sampled_penalty
-        penalty = penalise(history, pi.detach(), q, batch.mask)
+        penalty = penalise(history, pi.detach(), q, batch, radius)
         losses = {
             "td_loss": td_loss(q, target.expand_as(q), batch.mask.expand_as(q)),
             "penalty_loss": self.config.penalty_weight * self.lagrange() * penalty,
@@ -113,28 +117,44 @@ class CQL(nn.Module):
         next_value = self.target.head(next_features, next_actions).amin(0).squeeze(-1)
         return self.config.target(batch, self.config.rewards(batch, self.scales), next_value)
 
-    def _candidates(self, pi: Tensor, next_pi: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions `[..., 3n, A]` and log-densities `[..., 3n]`: uniform, from π now, and from π a step on."""
+    def _candidates(self, pi: Tensor, next_pi: Tensor, logged: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions `[..., 3n, A]` and log-densities `[..., 3n]`: uniform, from π now, and from π a step later.
+
+        If `radius` is above 0, the last n are drawn within it of the `logged` actions `[..., A]` instead.
+        """
         now, now_density = sample_actions(pi, self.config.num_repeat_actions)
         later, later_density = sample_actions(next_pi, self.config.num_repeat_actions)
-        uniform = 2 * torch.rand_like(now) - 1
-        uniform_density = torch.full_like(now_density, -self.action_size * math.log(2))
-        return torch.cat([uniform, now, later], -2), torch.cat([uniform_density, now_density, later_density], -1)
+        noise = torch.rand_like(now)
+        near, near_density = uniform_near(logged, radius, noise)
+        densities = [torch.full_like(now_density, -self.action_size * math.log(2)), now_density]
+        return (
+            torch.cat([2 * noise - 1, now, torch.where(radius > 0, near, later)], -2),
+            torch.cat([*densities, torch.where(radius > 0, near_density, later_density)], -1),
+        )
 
-    def _exact_penalty(self, history: Tensor, pi: Tensor, q: Tensor, mask: Tensor) -> Tensor:
-        """The published penalty. All candidates are scored on the present history."""
-        candidates, log_density = self._candidates(pi[:, :-1], pi[:, 1:])
-        scores = self.critic.head.score(history, candidates) - log_density  # [2, B, T, 3n]
-        return masked_mean(cql_penalty(scores, q).mean(0), mask)
+    def _exact_penalty(self, history: Tensor, pi: Tensor, q: Tensor, batch: Batch, radius: Tensor) -> Tensor:
+        """The published penalty, if `radius` is 0. All candidates are scored on the present history.
 
-    def _sampled_penalty(self, history: Tensor, pi: Tensor, q: Tensor, mask: Tensor) -> Tensor:
-        """Its value and gradient without bias, from S of the steps and one candidate for each twin."""
-        steps = draw_steps(mask.flatten(), math.ceil(SAMPLED_SHARE * mask.numel()))
+        On a deterministic behaviour the published penalty has no minimum: Q grows an ever sharper peak at the logged
+        action. Raising Q at a random action near the logged one gives it a minimum, at which Q is flat there.
+        """
+        candidates, log_density = self._candidates(pi[:, :-1], pi[:, 1:], batch.actions, radius)
+        values = self.critic.head.score(history, candidates)  # [2, B, T, 3n]
+        raised = torch.where(radius > 0, values[..., -1], q)
+        return masked_mean(cql_penalty(values - log_density, raised).mean(0), batch.mask)
+
+    def _sampled_penalty(self, history: Tensor, pi: Tensor, q: Tensor, batch: Batch, radius: Tensor) -> Tensor:
+        """An unbiased estimate of that penalty and its gradient, from S of the steps and one draw for each twin."""
+        mask = batch.mask.flatten()
+        steps = draw_steps(mask, math.ceil(SAMPLED_SHARE * len(mask)))
         history, q = (part.flatten(1, 2).index_select(1, steps) for part in (history, q))  # [2, S, W], [2, S]
         with torch.no_grad():
-            candidates, log_density = self._candidates(*(p.flatten(0, 1)[steps] for p in (pi[:, :-1], pi[:, 1:])))
+            now, later, logged = (part.flatten(0, 1)[steps] for part in (pi[:, :-1], pi[:, 1:], batch.actions))
+            candidates, log_density = self._candidates(now, later, logged, radius)
             scores = self.critic.head.score(history, candidates) - log_density  # [2, S, 3n]
-            drawn = candidates[None].take_along_dim(draw_from_softmax(scores)[..., None, None], 2)  # [2, S, 1, A]
-        drawn_q = self.critic.head.score(history, drawn).squeeze(-1)  # [2, S]: each twin at its own draw
-        penalty = cql_penalty(scores, q) + drawn_q - drawn_q.detach()  # the scores' value, the draw's gradient
-        return masked_mean(penalty.mean(0), mask.flatten()[steps], drawn_from=mask)
+            indices = pad(draw_from_softmax(scores)[..., None], (0, 1), value=scores.shape[-1] - 1)
+            chosen = candidates[None].take_along_dim(indices[..., None], 2)  # [2, S, 2, A]: the draw, and the last
+        drawn_q, near_q = self.critic.head.score(history, chosen).unbind(-1)
+        # The value comes from all the scores, and the gradient from the draw alone.
+        penalty = cql_penalty(scores, torch.where(radius > 0, near_q, q)) + drawn_q - drawn_q.detach()
+        return masked_mean(penalty.mean(0), mask[steps], drawn_from=batch.mask)

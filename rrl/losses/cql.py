@@ -17,6 +17,16 @@ def cql_penalty(scores: Tensor, logged_q: Tensor) -> Tensor:
     return soft_maximum - logged_q
 
 
+def uniform_near(actions: Tensor, radius: Tensor | float, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Uniform draws `[..., N, A]` within `radius` of `actions` `[..., A]` and within ±1, from `noise` in [0, 1).
+
+    Also returns their log-density `[..., 1]`.
+    """
+    actions = actions.clamp(-1, 1)  # padding may hold any value
+    low, high = (actions - radius).clamp(min=-1), (actions + radius).clamp(max=1)
+    return low[..., None, :] + (high - low)[..., None, :] * noise, -(high - low).log().sum(-1, keepdim=True)
+
+
 def draw_from_softmax(scores: Tensor) -> Tensor:
     """An index `[...]` with probability softmax(`scores` `[..., N]`).
 

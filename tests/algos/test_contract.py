@@ -34,7 +34,7 @@ def warmed(spec, *options):
     """A learner for which imitation already weighs, and all the slices of its data."""
     learner, replay = build(spec, *options, "model.previous_action=true")
     if hasattr(learner, "behavior_error"):
-        learner.behavior_error.fill_(0.05)
+        learner.behavior_error.fill_(0.005)
     return learner, everything(replay)
 
 

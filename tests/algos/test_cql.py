@@ -16,11 +16,12 @@ RAW_REWARDS = ("algo.standardize_rewards=false", "algo.reward_scale=1")
 WEIGHTS = ("algo.gamma=0.9", "algo.penalty_weight=2", *RAW_REWARDS)
 
 
-@pytest.mark.parametrize(("imitation", "predictable"), [(0, True), (0.4, True), (0.4, False)])
+@pytest.mark.parametrize(("imitation", "unexplained"), [(0, 0.002), (0.4, 0.002), (0.4, 0.05), (0.4, 0.3)])
 @torch.no_grad()
-def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, predictable, fixed_noise):
+def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, unexplained, fixed_noise):
     learner, batch = in_float64(CONTINUOUS, *WEIGHTS, "algo.penalty=exact", f"algo.imitation={imitation}")
-    learner.behavior_error.fill_(0.05 if predictable else learner.scales.action_variance)
+    learner.behavior_error.fill_(unexplained)
+    predictable, radius = unexplained < 0.1, 0.4 if imitation and unexplained == 0.002 else 0
     pi, now, later = learner.actor(batch), learner.critic.encoder.encode(batch), learner.target.encoder.encode(batch)
 
     def q(critic, feature, action):
@@ -33,11 +34,15 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, predictable
         target = float(batch.rewards[b, t]) + (0 if batch.terminated[b, t] else 0.9 * next_value)
         uniform = [(2 * action - 1, math.log(1 / 4)) for action in torch.rand_like(torch.zeros(10, 2).double())]
         proposed = [zip(*sample_actions(pi[b, step], 10), strict=True) for step in (t, t + 1)]
+        if radius:
+            low, high = (batch.actions[b, t] - radius).clamp(min=-1), (batch.actions[b, t] + radius).clamp(max=1)
+            proposed[1] = [(low + (high - low) * (a + 1) / 2, -math.log((high - low).prod())) for a, _ in uniform]
         scored = [(q(learner.critic, now[b, t], a), density) for a, density in itertools.chain(uniform, *proposed)]
         assert len({tuple(values) for values, _ in scored}) == 30
         for twin, logged in enumerate(q(learner.critic, now[b, t], batch.actions[b, t])):
             td.append((logged - target) ** 2)
-            penalty.append(math.log(sum(math.exp(values[twin] - density) for values, density in scored)) - logged)
+            raised = scored[-1][0][twin] if radius else logged
+            penalty.append(math.log(sum(math.exp(values[twin] - density) for values, density in scored)) - raised)
         action, density = sample_actions(pi[b, t], 1)
         value.append(min(q(learner.critic, now[b, t], action[0])))
         log_prob.append(float(density))
@@ -50,7 +55,7 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, predictable
         "temperature_loss": -math.log(0.1) * (np.mean(log_prob) - 2),
     }
     if imitation:
-        weight = 0.4 * (1 / 0.05 - 2 / learner.scales.action_variance) if predictable else 0
+        weight = 0.4 * (1 / unexplained - 2 / learner.scales.action_variance) if predictable else 0
         expected["imitation_loss"] = weight * np.mean(error)
     losses = {name: float(loss) for name, loss in learner.losses(batch)[0].items() if name != "behavior_loss"}
     assert losses == pytest.approx(expected, rel=1e-6)
@@ -101,9 +106,12 @@ def test_on_a_quadratic_q_the_penalty_is_the_integral(penalty, monkeypatch):
     assert float(estimate) == pytest.approx(math.log(integral), abs=0.03)
 
 
-def test_the_mean_sampled_gradient_is_the_exact_one():
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_the_mean_sampled_gradient_is_the_exact_one(deterministic):
     def mean_gradient(penalty):
         learner, replay = build(CONTINUOUS, f"algo.penalty={penalty}", "algo.num_repeat_actions=3")
+        if deterministic:
+            learner.behavior_error.fill_(0.002)
         with torch.no_grad():  # a steep Q whose twins disagree, so that a wrong draw would show
             learner.critic.head.weights[0][:, -2:].mul_(8)
             learner.critic.head.weights[-1].mul_(8)
@@ -175,9 +183,24 @@ def test_imitation_weighs_only_where_the_behaviour_can_be_predicted(predictable)
 
 
 def test_q_keeps_the_rewards_sign_on_data_from_one_deterministic_policy():
-    """With sampled next actions it ends below zero, though every reward is 1."""
+    """Every reward is 1, so the true value is 10."""
     episodes = random_episodes(CONTINUOUS, [5] * 200, terminate=False)
     episodes = replace(episodes, actions=0 * episodes.actions, rewards=np.ones(1000))
-    options = ("algo.gamma=0.9", "algo.penalty_weight=1", "algo.actor_lr=0.01", "algo.imitation=0.4")
+    options = ("algo.gamma=0.9", "algo.penalty_weight=1", "algo.actor_lr=0.01")
     q = fitted_q(CONTINUOUS, episodes, *options, updates=400)
-    assert q.min() > 0
+    assert q.tolist() == pytest.approx([10] * 5, rel=0.3)
+
+
+@pytest.mark.parametrize("penalty", ["exact", "sampled"])
+def test_on_deterministic_data_a_sharper_peak_at_the_logged_action_does_not_lower_the_penalty(penalty, monkeypatch):
+    learner, replay = build(CONTINUOUS, f"algo.penalty={penalty}")
+    learner.behavior_error.fill_(0.002)
+    batch, found = everything(replay), []
+    for slope in (5, 50, 500):
+
+        def peak(history, actions, frozen=False, slope=slope):
+            return (-slope * actions.abs().sum(-1)).expand(*history.shape[:-1], -1)
+
+        monkeypatch.setattr(learner.critic.head, "score", peak)
+        found.append(float(learner.losses(replace(batch, actions=0 * batch.actions))[1]["penalty"]))
+    assert 0 < found[0] < found[1] < found[2]
