@@ -37,7 +37,7 @@ peers: $(VENV)/.all $(VENV)/peers/torchrl/.made $(VENV)/peers/d3rlpy/.made
 
 gpu: $(VENV)/.all
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no GPU")'
-	$(BIN)/python -m pytest tests/runtime/test_cuda.py
+	$(BIN)/python -m pytest tests/training/test_cuda.py
 	$(BIN)/python scripts/benchmark.py gpu
 
 $(VENV)/peers/%/.made: scripts/peers/%.txt constraints.txt | $(BIN)/python

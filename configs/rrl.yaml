@@ -1,12 +1,13 @@
-# Every key outside `algo`. A null marked "auto" is chosen from the data; see docs/configuration.md.
+# A null marked "auto" is chosen from the data; see docs/configuration.md.
+# The keys under `algo` and `model` have their defaults in each algorithm's and memory's own Python file.
 defaults:
   - _self_
   - algo: cql
   - model: lstm
   - env: null
   - logger: local
-  - optional plugins/launcher@hydra.launcher: null # a sweep picks these two
-  - optional plugins/sweeper@hydra.sweeper: null
+  - optional hydra_defaults/launcher@hydra.launcher: null # a sweep picks these two
+  - optional hydra_defaults/sweeper@hydra.sweeper: null
   - sweep: null
 
 env:
@@ -33,14 +34,7 @@ env:
   vectorization: sync # sync, or async: each simulator in its own process
 
 model:
-  state_shape: null # ONE frame as the network sees it; derived when null, checked when given
-  hidden_size: null # auto: width of the memory
-  num_layers: 1 # depth of the memory
-  head_sizes: null # auto: widths of each head's layers
-  differences: true # show each frame's change from the last
-  previous_action: null # auto: show the action that led to each frame
-  layer_norm: true # in the Q heads
-  timescale: null # auto, for mingru: the most steps that its first weights remember for
+  timescale: null # auto, for mingru: the timescale of its slowest unit at initialisation, in steps
 
 train:
   steps: null # auto: gradient updates in all
@@ -51,8 +45,8 @@ train:
   burn_in: null # auto: steps before them that only fill the memory
   threads: null # CPU threads; null is 1 for small tasks, else half the cores, up to 4
   precision: auto # float32 or bfloat16; auto takes bfloat16 for wide networks on a CPU that has it
-  cuda_graph: false # replay each update as one CUDA graph; never run on a GPU
-  stream: false # keep the data on the host and send each batch to the GPU; never run on a GPU
+  cuda_graph: false # replay each update as one CUDA graph; untested on GPUs
+  stream: false # keep the data on the host and send each batch to the GPU; untested on GPUs
   log_every: 100 # updates between rows of metrics.jsonl
   checkpoint_every: 1000
 
@@ -73,6 +67,7 @@ eval:
   num_envs: 10 # simulators stepped together; the returns do not depend on it
   holdout: null # auto: the share of the data that is kept from training to show errors on; 0.1 with no simulator
 
+plugins: [] # modules to import, which register algorithms, memories or readers
 device: auto # auto, cpu, cuda or cuda:N
 seed: 0
 out: null # the run folder, or the parent of a sweep's; null makes a new one under runs/

@@ -13,12 +13,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from rrl.nn.encoder import ModelConfig
-from rrl.nn.heads import greedy_action, sample_actions
-from rrl.nn.networks import Actor, Network
-from rrl.observations import Observation, each, flatten, named
-from rrl.storage import load_tensors, save_tensors
-from rrl.types import Carry, Spec
+from rrl.config import ModelConfig
+from rrl.core import load_tensors, save_tensors
+from rrl.core.observations import Observation, flatten, map_parts, named_parts
+from rrl.data import Carry, Spec
+from rrl.nn import Actor, PureNetwork, greedy_action, sample_actions
+from rrl.registry import MEMORIES
 
 FORMAT, FORMAT_VERSION = "rrl policy", 2
 
@@ -51,14 +51,14 @@ class Policy:
     def of(cls, actor: Actor) -> "Policy":
         return cls(actor.encoder.spec, actor.encoder.model, actor.state_dict())
 
-    def follow(self, actor: Actor) -> None:
+    def copy_weights_from(self, actor: Actor) -> None:
         """Take `actor`'s present weights and scales, for less work than a new snapshot."""
         for ours, theirs in zip(self._tensors, chain(actor.parameters(), actor.buffers()), strict=True):
             ours.copy_(theirs.detach())
 
-    def network(self) -> Network:
+    def network(self) -> PureNetwork:
         """A trainable float32 copy of the network, which runs under `torch.vmap`. See docs/shapes.md."""
-        return Network(copy.deepcopy(self._actor)).float().requires_grad_()
+        return PureNetwork(copy.deepcopy(self._actor)).float().requires_grad_()
 
     def initial_carry(self, *batch_shape: int) -> Carry:
         """The carry before an episode's first step, for any batch shape or none."""
@@ -85,11 +85,11 @@ class Policy:
         reset = np.zeros(batch_shape, dtype=bool) if first is None else np.asarray(first, dtype=bool)
         if reset.shape != batch_shape:
             raise ValueError(f"first has shape {reset.shape}, but the batch shape is {batch_shape}.")
-        if fault := self.spec.fault(observation):
+        if fault := self.spec.find_invalid(observation):
             raise ValueError(f"The observation holds {fault} that would stay in the carry.")
 
         time = len(batch_shape)
-        frames = each(lambda part: part.unsqueeze(time), self.spec.tensors(observation, torch.float64))
+        frames = map_parts(lambda part: part.unsqueeze(time), self.spec.tensors(observation, torch.float64))
         features, carry = self._actor.encoder(
             frames, carry["action"].unsqueeze(time), carry, torch.tensor(reset[..., None])
         )
@@ -124,8 +124,8 @@ class Policy:
     def _batch_shape(self, observation: Observation, carry: Carry) -> tuple[int, ...]:
         """What stands before the frame, once the frame and the carry are known to fit this policy."""
         batch_shapes = {}
-        for name, part in named(observation).items():
-            shape = named(self.spec.observation_shape)[name]
+        for name, part in named_parts(observation).items():
+            shape = named_parts(self.spec.observation_shape)[name]
             batch_shapes[name] = batch_shape = part.shape[: part.ndim - len(shape)]
             if part.shape != (*batch_shape, *shape):
                 raise ValueError(
@@ -145,7 +145,9 @@ class Policy:
 
     def save(self, path: Path) -> None:
         weights = {name: tensor.float() for name, tensor in self._actor.state_dict().items()}
-        content = {"spec": self.spec.to_dict(), "model": asdict(self._model), "weights": weights}
+        content: dict[str, Any] = {"spec": self.spec.to_dict(), "model": asdict(self._model), "weights": weights}
+        if plugins := MEMORIES.plugin_of(self._model.name):
+            content["plugins"] = plugins  # only to name them in an error
         save_tensors(path, FORMAT, FORMAT_VERSION, content)
 
 
@@ -153,4 +155,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Load a run folder's last policy, or a `policy.pt` or `best.pt` from anywhere."""
     file = Path(path).expanduser()
     stored = load_tensors(file / "policy.pt" if file.is_dir() else file, FORMAT, FORMAT_VERSION)
-    return Policy(Spec.from_dict(stored["spec"]), ModelConfig(**stored["model"]), stored["weights"])
+    schema = MEMORIES.get(stored["model"]["name"], stored.get("plugins", ())).config
+    # Earlier releases stored mingru's `timescale` with every memory.
+    model = {key: value for key, value in stored["model"].items() if (key, value) != ("timescale", None)}
+    return Policy(Spec.from_dict(stored["spec"]), schema(**model), stored["weights"])

@@ -33,7 +33,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import rrl
 from harness import peer, show, train
-from rrl.runtime.updater import has_bfloat16
+from rrl.training.updater import has_bfloat16
 from workloads import EPISODES, LENGTH, WORKLOADS, Workload, random_episodes
 
 TURNS = 3

@@ -22,10 +22,7 @@ TASKS = {
         ["env=pendulum-mixed", "env.observe=positions", "eval.episodes=100", "algo.actor_lr=1e-3"],
         {"lstm": [1, 100, 200, 300, 400, 600, 900, 2500], "mlp": [1000]},
     ),
-    "halfcheetah": (
-        [*WIDE_CHEETAH, "eval.episodes=10"],
-        {"lstm": [100, 1000, 1300, 1600, 2000, 4000]},
-    ),
+    "halfcheetah": ([*WIDE_CHEETAH, "eval.episodes=10"], {"lstm": [100, 1000, 1300, 1600, 2000, 4000]}),
 }
 
 

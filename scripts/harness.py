@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rrl.data.sources import load_dataset
-from rrl.runtime.rollout import episode_seeds
+from rrl.data.sources.load import load_dataset
+from rrl.play.player import episode_seeds
 
 SCRIPTS = Path(__file__).resolve().parent
 RRL = "import sys, rrl.cli, workloads; status = rrl.cli.main(); print(workloads.peak_mb()); sys.exit(status)"

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import rrl
-from rrl.data.minari_store import publish
+from rrl.data.sources.minari_store import ensure_dataset
 from rrl.envs.workers import open_simulators
+from rrl.play.recording import record_episodes
 from rrl.policy import Exploration, load_policy
-from rrl.runtime.device import compute, pick_device
-from rrl.runtime.recording import LOCAL_ENVS, record
+from rrl.training.device import compute_context, pick_device
+from rrl.workflows.inputs import LOCAL_ENVS
 
 SAC = """
 algo=sac seed=0 device=cpu train.threads=1 model=mlp model.num_layers=0 train.seq_len=1 train.burn_in=0
@@ -58,15 +59,15 @@ def train_policy(name: str, folder: Path) -> Path:
 def write_set(name: str, folder: Path) -> None:
     recipe = SETS[name]
     policy = load_policy(Path(__file__).with_name("studies") / f"{recipe.policy}.pt")
-    with compute(pick_device("cpu"), 1, 0), open_simulators(recipe.simulator, {}, LOCAL_ENVS) as envs:
-        record(folder, name, policy, envs, range(recipe.episodes), Exploration(sampled=recipe.sampled))
+    with compute_context(pick_device("cpu"), 1, 0), open_simulators(recipe.simulator, {}, LOCAL_ENVS) as envs:
+        record_episodes(folder, name, policy, envs, range(recipe.episodes), Exploration(sampled=recipe.sampled))
 
 
 def record_sets(prefix: str = "") -> None:
     """Those whose ids start with `prefix`, unless they are there already."""
     for name in SETS:
         if name.startswith(prefix):
-            publish(name, partial(write_set, name))
+            ensure_dataset(name, partial(write_set, name))
 
 
 if __name__ == "__main__":

@@ -21,12 +21,11 @@ from matplotlib.figure import Figure
 from harness import peer_on_pendulum
 from rehearsal import record_sets
 from rrl.cli import main
-from rrl.data.sources import load_dataset
-from rrl.report.estimates import Estimate, estimate
-from rrl.report.groups import Group, compare
+from rrl.core.storage import write_text
+from rrl.data.sources.load import load_dataset
+from rrl.report.groups import Estimate, Group, bootstrap_iqm, group_runs
 from rrl.report.runs import find_runs
-from rrl.report.text import interval, number
-from rrl.storage import write_text
+from rrl.report.text import format_interval, format_number
 
 RUNS, PAGE, PLOT = Path("runs/results"), Path("docs/results.md"), Path("docs/pendulum.png")
 EXPERT = Path("../shared/data/npz-sb-pendulum/expert_pendulum.npz")
@@ -109,7 +108,7 @@ def prepare_data() -> None:
 def cells(name: str) -> dict[tuple[str, str], Group]:
     """The groups that have a finished run, by row and column."""
     study, found = STUDIES[name], {}
-    for group in compare([run for run in find_runs(RUNS / name) if run.finished]).groups:
+    for group in group_runs([run for run in find_runs(RUNS / name) if run.finished]).groups:
         place = study.row(group.runs[0].settings), study.column(group.runs[0].settings)
         if found.setdefault(place, group) is not group:
             sys.exit(f"{RUNS / name} has runs of {place} with different settings. Remove the outdated ones.")
@@ -125,11 +124,11 @@ def table(groups: dict[tuple[str, str], Group]) -> Iterator[str]:
     for row, data_return in {row: group.data_return for (row, _), group in groups.items()}.items():
         found = (groups.get((row, column)) for column in columns)
         texts = [figure(group.values("return_mean")) if group else "not run" for group in found]
-        yield f"| {' | '.join([row, *([] if by_data else [number(round(data_return))]), *texts])} |"
+        yield f"| {' | '.join([row, *([] if by_data else [format_number(round(data_return))]), *texts])} |"
 
 
 def figure(returns: list[float]) -> str:
-    text = interval(Estimate(*(end and round(end) for end in estimate(returns))))
+    text = format_interval(Estimate(*(end and round(end) for end in bootstrap_iqm(returns))))
     return text + f", {len(returns)} seed{'s' * (len(returns) > 1)}" * (len(returns) != 3)
 
 

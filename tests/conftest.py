@@ -33,7 +33,7 @@ def isolated(tmp_path, monkeypatch):
 def curves_on_request(request, monkeypatch):
     """Drawing takes longer than a tiny run, so only tests marked `draws` do it."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr("rrl.runtime.loop.draw_curves", lambda *arguments: None)
+        monkeypatch.setattr("rrl.training.loop.draw_curves", lambda *arguments: None)
 
 
 @pytest.fixture
@@ -53,13 +53,13 @@ def inline_jobs(monkeypatch):
     """A sweep's jobs run in this process, which saves each the import of torch. Lists those that were started."""
     started = []
 
-    def run(ticket, tether):
-        from rrl.app.sweep.job import perform  # after the variables above are set
+    def run(job):
+        from rrl.sweep.job import run_in_this_process  # after the variables above are set
 
-        started.append(Path(ticket.folder).name)
-        return perform(ticket)
+        started.append(Path(job.folder).name)
+        return run_in_this_process(job)
 
-    monkeypatch.setattr("rrl.app.sweep.supervisor._run", run)
+    monkeypatch.setattr("rrl.sweep.supervisor.run_process", run)
     return started
 
 

@@ -1,6 +1,5 @@
 """Small data, learners and runs for the tests."""
 
-import copy
 import functools
 import json
 import os
@@ -9,7 +8,7 @@ import subprocess
 import sys
 import time
 import warnings
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -22,17 +21,22 @@ import yaml
 from minari.data_collector import EpisodeBuffer
 from torch.testing import assert_close
 
-from rrl.actions import MultiDiscreteActions
-from rrl.algos import make_learner
-from rrl.app import auto, settings
-from rrl.app.schema import check
+from rrl.algos.common.learner import make_learner
+from rrl.config.arguments import parse
+from rrl.config.check import check
+from rrl.config.compose import Composer
+from rrl.config.resolve import resolve
+from rrl.data.actions import ContinuousActions, DiscreteActions, MultiDiscreteActions
 from rrl.data.episodes import Episodes
-from rrl.data.replay import Replay
+from rrl.data.replay.logged import ReplayBuffer
 from rrl.data.scales import measure_scales
-from rrl.runtime.run_folder import RunFolder
-from rrl.types import Batch, ContinuousActions, DiscreteActions, Spec
+from rrl.data.spec import Batch, Spec
+from rrl.registry import MEMORIES
+from rrl.runs.folder import RunFolder
+from rrl.training.task import Task
 
 ROOT = Path(__file__).resolve().parent.parent
+SEED = int(os.environ.get("RRL_TEST_SEED", 0))  # of the tests marked `learning`; see `make test-seeds`
 MODELS = ["lstm", "gru", "mingru", "mlp"]
 CPU = torch.device("cpu")
 CONTINUOUS = Spec((3,), None, ContinuousActions((2,), (-1.0, -1.0), (1.0, 1.0)))
@@ -79,22 +83,23 @@ def random_episodes(spec, lengths=(5, 12, 1, 9), seed=0, terminate=True):
 
 
 @functools.cache
-def _composed(overrides):
-    return settings.compose(settings.parse([*SMALL, *overrides]))
+def _checked(overrides):
+    return check(Composer().compose(parse([*SMALL, *overrides])))
 
 
-def config_for(spec, *overrides):
-    return check(auto.fill(copy.deepcopy(_composed(overrides)), spec))
+def config_for(spec, *overrides, longest=12):
+    """The resolved config of an offline run."""
+    config = _checked(("online.enabled=false", *overrides))
+    return resolve(config, replace(Task(spec, CPU).info(), longest_logged=longest))
 
 
 def build(spec, *overrides, episodes=None, device=CPU):
     """A small learner, and a replay with slices of 4 steps after 3 of burn-in."""
     episodes = episodes or random_episodes(spec)
-    config = config_for(spec, "train.seq_len=4", "train.burn_in=3", *overrides)
-    auto.fit_episodes(config, episodes.lengths.max(), 0)
-    torch.manual_seed(0)
+    config = config_for(spec, "train.seq_len=4", "train.burn_in=3", *overrides, longest=int(episodes.lengths.max()))
+    torch.manual_seed(SEED)
     learner = make_learner(spec, measure_scales(episodes, spec), config.model, config.algo, device)
-    return learner, Replay(episodes, spec, config.train.slice_steps, config.train.burn_in, device)
+    return learner, ReplayBuffer(episodes, spec, config.train.slice_steps, config.train.burn_in, device)
 
 
 def everything(replay):
@@ -251,3 +256,8 @@ def fix_noise(monkeypatch):
 
     monkeypatch.setattr(torch, "randn_like", lambda like: (1.7 * pattern(like)).sin())
     monkeypatch.setattr(torch, "rand_like", lambda like: (0.37 * pattern(like)) % 1)
+
+
+def memory_of(name, inputs, width, layers, **options):
+    kind = MEMORIES.get(name)
+    return kind.module(inputs, kind.config(name=name, hidden_size=width, num_layers=layers, **options))

@@ -1,4 +1,4 @@
-"""What each of torchrun's ranks does for tests/runtime/test_ranks.py."""
+"""What each of torchrun's ranks does for tests/training/test_ranks.py."""
 
 import signal
 
@@ -7,12 +7,12 @@ import torch
 import torch.distributed as dist
 
 from helpers import CONTINUOUS, DISCRETE, QUICK, build, each_tensor, everything, fix_noise, on_call, pendulum, sending
-from rrl import ranks
 from rrl.algos.cql import CQL
 from rrl.cli import main
-from rrl.runtime.loop import Loop
-from rrl.runtime.run_folder import RunFolder
-from rrl.runtime.updater import shared_update
+from rrl.runs.folder import RunFolder
+from rrl.training import ranks
+from rrl.training.loop import Loop
+from rrl.training.updater import update_on_ranks
 
 CASES = [(CONTINUOUS, "algo.penalty=exact"), (CONTINUOUS, "algo=sac"), (DISCRETE, "algo.lagrange_threshold=1")]
 CASES += [(CONTINUOUS, f"algo={name}") for name in ("bc", "iql", "td3_bc")]
@@ -26,13 +26,13 @@ def gradient_after_update(spec, option):
     batch = everything(replay)
     order = batch.mask.sum(1).argsort(stable=True)[[-1, 0, -2, 1, -3]]
     assert batch.mask[order].sum(1).tolist() == [4, 1, 4, 1, 4]
-    metrics = shared_update(learner.update, each_tensor(batch, lambda tensor: tensor[order]))
+    metrics = update_on_ranks(learner, learner.update, each_tensor(batch, lambda tensor: tensor[order]))
     return metrics | {name: weight.grad for name, weight in learner.named_parameters() if weight.grad is not None}
 
 
 def run(patch):
     rank, seen = dist.get_rank(), {"weights": [], "written": []}
-    with patch.context() as inner, ranks.joined():
+    with patch.context() as inner, ranks.process_group():
         fix_noise(inner)
         seen["gradients"] = [gradient_after_update(*case) for case in CASES]
 
@@ -47,7 +47,7 @@ def run(patch):
 
     patch.setattr(Loop, "run", watched)
     patch.setattr(RunFolder, "save_checkpoint", noted)
-    patch.setattr("rrl.runtime.loop.draw_curves", lambda *given: None)
+    patch.setattr("rrl.training.loop.draw_curves", lambda *given: None)
     if rank == 0:
         pendulum()
     dist.barrier()

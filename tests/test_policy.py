@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rrl
 from helpers import CONTINUOUS, DISCRETE, MODELS, SPECS, build, pendulum, python, random_episodes
-from rrl.errors import UserError
-from rrl.types import ContinuousActions
+from rrl.core.errors import UserError
+from rrl.data.actions import ContinuousActions
 
 
 def policy_for(spec, *options):

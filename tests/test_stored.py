@@ -64,3 +64,11 @@ def test_a_run_from_a_later_release_is_refused(rrl_command):
     Path("run/result.json").write_text(json.dumps(result_of("run") | {"format_version": 99}))
     status, _, err = rrl_command("resume", "run=run")
     assert status == 2 and "Upgrade rrl" in err
+
+
+@pytest.mark.parametrize("name", ["grid", "search"])
+def test_a_finished_sweep_is_skipped_when_its_command_is_run_again(name, inline_jobs):
+    shutil.copytree(STORED / "v3-sweeps", ".", dirs_exist_ok=True)
+    before = {file: file.read_bytes() for file in Path(name).glob("*/*")}
+    rrl.train(json.loads(Path("commands.json").read_text())[name])
+    assert not inline_jobs and before and {file: file.read_bytes() for file in Path(name).glob("*/*")} == before

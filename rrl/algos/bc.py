@@ -1,46 +1,41 @@
 """Behaviour cloning with memory, for either kind of action. docs/bc.md gives the losses as formulas."""
 
+from dataclasses import dataclass
+
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from rrl.algos.config import BCConfig
-from rrl.algos.optim import adam, average_in, descend, target_of
-from rrl.losses.imitation import cloning_losses
-from rrl.losses.masked import masked_mean
-from rrl.nn.encoder import ModelConfig
-from rrl.nn.networks import Actor
-from rrl.policy import Policy
-from rrl.types import Batch, Scales, Spec, Terms
+from rrl.algos.common import ActorConfig, Learner, register_algorithm
+from rrl.config import ModelConfig, TaskInfo
+from rrl.data import Batch, Scales, Spec, Terms
+from rrl.losses import cloning_losses, masked_mean
+from rrl.nn import Actor
 
 
-class BC(nn.Module):
-    updates: Tensor
+@dataclass(frozen=True, kw_only=True)
+class BCConfig(ActorConfig):
+    needs_rewards = False
 
-    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: BCConfig, device: torch.device) -> None:
-        super().__init__()
-        self.spec = spec
+    def advice(self, task: TaskInfo) -> str:
+        return "learning from the rewards too: algo=cql"
+
+
+class BC(Learner[BCConfig]):
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: BCConfig) -> None:
+        super().__init__(spec, scales, config)
         self.actor = Actor(spec, model, scales)
-        self.average = target_of(self.actor)
-        self.register_buffer("updates", torch.zeros((), dtype=torch.long))
-        self.to(device)
-        self.optimizer = adam(self.actor.rates(config.actor_lr, config.memory_lr_scale))
+        self.average_weights()
 
-    def policy(self) -> Policy:
-        return Policy.of(self.average)
-
-    def explorer(self) -> Actor:
-        return self.actor
-
-    def update(self, batch: Batch) -> Terms:
-        losses, _ = self.losses(batch)
-        descend(self.optimizer, losses)
-        average_in(self.average, self.actor, self.updates)
-        return {name: value.detach() for name, value in losses.items()}
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        return self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale)
 
     def losses(self, batch: Batch) -> tuple[Terms, Terms]:
         output = self.actor(batch)[:, :-1]  # [B, T, 2A], or the logits [B, T, size]
         if not self.spec.discrete:
             return cloning_losses(output, batch.actions, batch.mask), {}
         branches = zip(self.spec.choices.split(output), self.spec.choices.scores_at(output, batch.actions), strict=True)
-        surprise = torch.stack([logits.logsumexp(-1) - logged for logits, logged in branches]).sum(0)  # [B, T]
-        return {"imitation_loss": masked_mean(surprise, batch.mask)}, {}
+        cross_entropy = torch.stack([logits.logsumexp(-1) - logged for logits, logged in branches]).sum(0)  # [B, T]
+        return {"imitation_loss": masked_mean(cross_entropy, batch.mask)}, {}
+
+
+register_algorithm("bc", BCConfig, continuous=BC, discrete=BC)

@@ -1,121 +1,160 @@
-"""Conservative Q-learning with memory, for continuous actions. docs/cql.md gives the losses as formulas."""
+"""Conservative Q-learning with memory, for either kind of action. docs/cql.md gives the losses as formulas."""
 
 import math
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from rrl.algos.config import CQLConfig
-from rrl.algos.multipliers import Multiplier
-from rrl.algos.optim import adam, average_in, descend, follow, target_of
-from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
-from rrl.losses.imitation import ERROR_SMOOTHING, imitation_weight, q_spread
-from rrl.losses.masked import masked_mean, masked_mse
-from rrl.losses.td import td_loss
-from rrl.nn.encoder import ModelConfig
-from rrl.nn.heads import greedy_action, mlp, sample_actions
-from rrl.nn.networks import Actor, Critic
-from rrl.policy import Policy
-from rrl.types import Batch, Scales, Spec, Terms
+from rrl.algos.common import (
+    ActorConfig,
+    CriticConfig,
+    Learner,
+    Multiplier,
+    default_imitation,
+    frozen_copy,
+    polyak_update,
+    register_algorithm,
+)
+from rrl.algos.dqn import DQN
+from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
+from rrl.core import require
+from rrl.data import Batch, Scales, Spec, Terms
+from rrl.losses import (
+    ERROR_SMOOTHING,
+    cql_penalty,
+    draw_from_softmax,
+    draw_steps,
+    imitation_weight,
+    masked_mean,
+    masked_mse,
+    td_loss,
+    td_target,
+    uniform_near,
+)
+from rrl.nn import Actor, Critic, greedy_action, mlp, sample_actions
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
-FIRST_TEMPERATURE = 0.1
+INITIAL_TEMPERATURE = 0.1
 DETERMINISTIC_ERROR = 0.01  # a behaviour that is predicted with a smaller mean squared error is nearly deterministic
 MAX_RADIUS = 0.5  # of the box around a logged action that the penalty then counts as logged, in units of ±1
 
 
-class CQL(nn.Module):
-    behavior_error: Tensor
-    updates: Tensor
+@dataclass(frozen=True, kw_only=True)
+class CQLConfig(ActorConfig, CriticConfig):
+    penalty_weight: float = setting(auto=True, at_least=0)
+    lagrange_threshold: float | None = None  # if set, a learned factor on the weight steers the penalty to this value
+    # The rest, and actor_lr, apply to continuous actions only.
+    penalty: str = setting("sampled", choices=("exact", "sampled"))  # the same gradient on average, for less work
+    num_repeat_actions: int = setting(10, above=0)  # candidates from each of the three proposal distributions
+    imitation: float = setting(auto=True, at_least=0)  # the factor on the adaptive weight; 0 is the published loss
+    average_policy: bool = setting(True, if_absent=False)  # save a running average of the actor's weights
 
-    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig, device: torch.device) -> None:
-        super().__init__()
-        self.config, self.scales, self.action_size = config, scales, spec.actions.size
-        self.actor = Actor(spec, model, scales)
-        self.critic = Critic(spec, model, scales)
-        self.target = target_of(self.critic)
-        self.average = target_of(self.actor) if config.average_policy else None
-        if config.average_policy:
-            self.register_buffer("updates", torch.zeros((), dtype=torch.long))
-        self.temperature = Multiplier(FIRST_TEMPERATURE)
-        self.lagrange = Multiplier(1.0)
-        # Predicts the logged action. How well it can sets the weight of imitation.
-        self.behavior = mlp(self.actor.encoder.output_size, model.head_sizes[:1], self.action_size)
-        self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
-        self.to(device)
-        self.optimizer = adam(
-            [
-                *self.actor.rates(config.actor_lr, config.memory_lr_scale),
-                (self.temperature, config.actor_lr),
-                *self.critic.rates(config.critic_lr, config.memory_lr_scale),
-                (self.lagrange, config.critic_lr),
-                (self.behavior, config.critic_lr),
-            ]
+    def check(self, train: TrainConfig) -> None:
+        require(
+            self.lagrange_threshold is None or self.penalty_weight != 0,
+            "algo.lagrange_threshold tunes a factor on algo.penalty_weight, which must then be above 0.",
         )
 
-    def policy(self) -> Policy:
-        return Policy.of(self.average or self.actor)
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        values = super().auto(task, config) | {"algo.imitation": default_imitation(task)}
+        if not task.discrete:
+            return values | {"algo.penalty_weight": task.by_size(0.03, 1.0)}
+        # A setting that would silently do nothing is a mistake. These values describe the discrete learner.
+        harmless = {
+            "actor_lr": None,
+            "num_repeat_actions": 10,
+            "imitation": 0,
+            "penalty": "exact",
+            "average_policy": True,
+        }
+        for key, value in harmless.items():
+            require(
+                getattr(self, key) in (value, self.defaults()[key], values.get(f"algo.{key}")),
+                f"algo.{key} applies to continuous actions only, and these are discrete. Leave it out.",
+            )
+        # Batches of whole episodes are large enough for the usual learning rate.
+        return values | {"algo.penalty_weight": 1.0} | ({"algo.critic_lr": 3e-4} if config.train.slice_steps else {})
 
-    def explorer(self) -> Actor:
-        return self.actor
+    def advice(self, task: TaskInfo) -> str:
+        imitation = "" if task.discrete else f" or algo.imitation={5 * self.imitation or default_imitation(task):g}"
+        return f"staying closer to the data: algo.penalty_weight={5 * self.penalty_weight or 1:g}{imitation}"
 
-    def update(self, batch: Batch) -> Terms:
-        losses, metrics = self.losses(batch)
-        descend(self.optimizer, losses)
-        follow(self.target, self.critic, self.config.tau)
-        if self.average:
-            average_in(self.average, self.actor, self.updates)
+
+def penalty_terms(penalty: Tensor, lagrange: Multiplier, config: CQLConfig) -> tuple[Terms, Terms]:
+    losses, metrics = {"penalty_loss": config.penalty_weight * lagrange() * penalty}, {"penalty": penalty}
+    if config.lagrange_threshold is not None:
+        losses["lagrange_loss"], metrics["lagrange"] = lagrange.loss(penalty - config.lagrange_threshold), lagrange()
+    return losses, metrics
+
+
+class CQL(Learner[CQLConfig]):
+    behavior_error: Tensor
+
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig) -> None:
+        super().__init__(spec, scales, config)
+        self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales)
+        self.target = frozen_copy(self.critic)
+        if config.average_policy:
+            self.average_weights()
+        self.temperature, self.lagrange = Multiplier(INITIAL_TEMPERATURE), Multiplier(1.0)
+        # Predicts the logged action. Its error sets the weight of imitation.
+        self.behavior = mlp(self.actor.encoder.output_size, model.head_sizes[:1], spec.actions.size)
+        self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
+
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        return [
+            *self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale),
+            (self.temperature, self.config.actor_lr),
+            *self.critic.learning_rates(self.config.critic_lr, self.config.memory_lr_scale),
+            (self.lagrange, self.config.critic_lr),
+            (self.behavior, self.config.critic_lr),
+        ]
+
+    def after_step(self, figures: Terms) -> None:
+        polyak_update(self.target, self.critic, self.config.tau)
         self.temperature.keep_in_range()
         self.lagrange.keep_in_range()
         if self.config.imitation:
-            self.behavior_error.lerp_(losses["behavior_loss"].detach(), ERROR_SMOOTHING)
-        return {name: value.detach() for name, value in (losses | metrics).items()}
+            self.behavior_error.lerp_(figures["behavior_loss"], ERROR_SMOOTHING)
 
     def losses(self, batch: Batch) -> tuple[Terms, Terms]:
-        """The terms to minimise, and further figures to log. Each history is encoded once."""
-        actor_features = self.actor.encoder.encode(batch)  # [B, T+1, F]
-        pi = self.actor.head(actor_features)  # [B, T+1, 2A]
+        config, mask = self.config, batch.mask
+        features = self.actor.encoder.encode(batch)  # [B, T+1, F]
+        pi = self.actor.head(features)  # [B, T+1, 2A]
         history = self.critic.head.project(self.critic.encoder.encode(batch)[:, :-1])  # [2, B, T, W]
         actions, log_prob = sample_actions(pi, 1)  # [B, T+1, 1, A], [B, T+1, 1]
 
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
-        weight = self.config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
+        weight = config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
         radius = MAX_RADIUS * (1 - self.behavior_error / DETERMINISTIC_ERROR).clamp(min=0) * (weight > 0)
         # Sampled actions stray to where the penalty has lowered Q, and would pull all of Q down with them.
         target = self._target(batch, torch.where(weight > 0, greedy_action(pi[:, :, None]), actions)[:, 1:])
-        penalise = self._exact_penalty if self.config.penalty == "exact" else self._sampled_penalty
-        penalty = penalise(history, pi.detach(), q, batch, radius)
-        losses = {
-            "td_loss": td_loss(q, target.expand_as(q), batch.mask.expand_as(q)),
-            "penalty_loss": self.config.penalty_weight * self.lagrange() * penalty,
-        }
-        metrics = {"q": masked_mean(q.mean(0), batch.mask), "penalty": penalty}
-        if self.config.lagrange_threshold is not None:
-            losses["lagrange_loss"] = self.lagrange.loss(penalty - self.config.lagrange_threshold)
-            metrics["lagrange"] = self.lagrange()
+        penalize = self._exact_penalty if config.penalty == "exact" else self._sampled_penalty
+        losses, metrics = penalty_terms(penalize(history, pi.detach(), q, batch, radius), self.lagrange, config)
+        losses = {"td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q))} | losses
 
-        # The actor climbs the critic without training it.
+        # The critic is frozen here, so that the actor's loss trains only the actor.
         value = self.critic.head.score(history, actions[:, :-1], frozen=True).amin(0).squeeze(-1)
-        entropy = -masked_mean(log_prob[:, :-1, 0], batch.mask)
-        losses["actor_loss"] = -masked_mean(value, batch.mask) - self.temperature() * entropy
-        losses["temperature_loss"] = self.temperature.loss(-self.action_size - entropy)
-        metrics |= {"entropy": entropy, "temperature": self.temperature()}
+        entropy = -masked_mean(log_prob[:, :-1, 0], mask)
+        losses["actor_loss"] = -masked_mean(value, mask) - self.temperature() * entropy
+        losses["temperature_loss"] = self.temperature.loss(-self.spec.actions.size - entropy)
+        metrics |= {"q": masked_mean(q.mean(0), mask), "entropy": entropy, "temperature": self.temperature()}
 
-        if self.config.imitation:
-            guess = self.behavior(actor_features[:, :-1].detach()).tanh()
-            losses["actor_loss"] = losses["actor_loss"] / q_spread(value, batch.mask)
-            losses["imitation_loss"] = weight * masked_mse(greedy_action(pi[:, :-1]), batch.actions, batch.mask)
-            losses["behavior_loss"] = masked_mse(guess, batch.actions, batch.mask)
+        if config.imitation:
+            losses["actor_loss"] = losses["actor_loss"] / self.batch_std(value, mask)
+            losses["imitation_loss"] = weight * masked_mse(greedy_action(pi[:, :-1]), batch.actions, mask)
+            losses["behavior_loss"] = masked_mse(self.behavior(features[:, :-1].detach()).tanh(), batch.actions, mask)
             metrics["imitation_weight"] = weight
         return losses, metrics
 
     @torch.no_grad()
     def _target(self, batch: Batch, next_actions: Tensor) -> Tensor:
         """`[B, T]`, from the lower twin at `next_actions` `[B, T, 1, A]`, with no entropy in the backup."""
-        next_features = self.target.encoder.encode(batch)[:, 1:]
-        next_value = self.target.head(next_features, next_actions).amin(0).squeeze(-1)
-        return self.config.target(batch, self.config.rewards(batch, self.scales), next_value)
+        next_value = self.target.head(self.target.encoder.encode(batch)[:, 1:], next_actions).amin(0).squeeze(-1)
+        return td_target(self.scaled_rewards(batch), batch.terminated, next_value, self.config.gamma)
 
     def _candidates(self, pi: Tensor, next_pi: Tensor, logged: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
         """Actions `[..., 3n, A]` and log-densities `[..., 3n]`: uniform, from π now, and from π a step later.
@@ -126,7 +165,7 @@ class CQL(nn.Module):
         later, later_density = sample_actions(next_pi, self.config.num_repeat_actions)
         noise = torch.rand_like(now)
         near, near_density = uniform_near(logged, radius, noise)
-        densities = [torch.full_like(now_density, -self.action_size * math.log(2)), now_density]
+        densities = [torch.full_like(now_density, -self.spec.actions.size * math.log(2)), now_density]
         return (
             torch.cat([2 * noise - 1, now, torch.where(radius > 0, near, later)], -2),
             torch.cat([*densities, torch.where(radius > 0, near_density, later_density)], -1),
@@ -157,4 +196,31 @@ class CQL(nn.Module):
         drawn_q, near_q = self.critic.head.score(history, chosen).unbind(-1)
         # The value comes from all the scores, and the gradient from the draw alone.
         penalty = cql_penalty(scores, torch.where(radius > 0, near_q, q)) + drawn_q - drawn_q.detach()
-        return masked_mean(penalty.mean(0), mask[steps], drawn_from=batch.mask)
+        return masked_mean(penalty.mean(0), mask[steps])
+
+
+class DiscreteCQL(DQN):
+    """Double DQN with the penalty, which needs no sampling here."""
+
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig) -> None:
+        super().__init__(spec, scales, model, config)
+        self.lagrange = Multiplier(1.0)
+
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        return [*super().learning_rates(), (self.lagrange, self.config.critic_lr)]
+
+    def after_step(self, figures: Terms) -> None:
+        super().after_step(figures)
+        self.lagrange.keep_in_range()
+
+    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+        all_q, choices = self.critic(batch), self.spec.choices  # [B, T+1, size]
+        td_losses, td_metrics = self.td_terms(batch, all_q)
+        # The logsumexp over all combinations of branches is the sum of the branches' own.
+        branches = choices.split(all_q[:, :-1]), choices.scores_at(all_q[:, :-1], batch.actions)
+        penalty = masked_mean(torch.stack(list(map(cql_penalty, *branches))).sum(0), batch.mask)
+        losses, metrics = penalty_terms(penalty, self.lagrange, self.config)
+        return td_losses | losses, td_metrics | metrics
+
+
+register_algorithm("cql", CQLConfig, continuous=CQL, discrete=DiscreteCQL)

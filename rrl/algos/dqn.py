@@ -1,56 +1,56 @@
 """Double DQN with memory, for discrete actions. docs/dqn.md gives the loss as a formula."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.config import CriticConfig
-from rrl.algos.optim import adam, average_in, descend, follow, target_of
-from rrl.losses.masked import masked_mean
-from rrl.losses.td import double_q_value, td_loss
-from rrl.nn.encoder import ModelConfig
-from rrl.nn.networks import Actor
-from rrl.policy import Policy
-from rrl.types import Batch, Scales, Spec, Terms
+from rrl.algos.common import CriticConfig, Learner, MultiStepConfig, frozen_copy, polyak_update, register_algorithm
+from rrl.config import Config, ModelConfig, TaskInfo, setting
+from rrl.data import Batch, Scales, Spec, Terms
+from rrl.losses import double_q_value, masked_mean, multi_step_target, td_loss
+from rrl.nn import Actor, QNetwork
 
 
-class DQN(nn.Module):
-    updates: Tensor
+@dataclass(frozen=True, kw_only=True)
+class DQNConfig(MultiStepConfig):
+    gamma: float = setting(0.98, at_least=0, at_most=1)  # nearer 1, the noise in Q exceeds the gaps between actions
 
-    def __init__(
-        self, spec: Spec, scales: Scales, model: ModelConfig, config: CriticConfig, device: torch.device
-    ) -> None:
-        super().__init__()
-        self.config, self.scales, self.choices = config, scales, spec.choices
-        self.critic = Actor(spec, model, scales)
-        self.target = target_of(self.critic)
-        # Where actions are nearly as good, the argmax flips with each update's noise. Its average acts.
-        self.average = target_of(self.critic)
-        self.register_buffer("updates", torch.zeros((), dtype=torch.long))
-        self.to(device)
-        self.optimizer = adam(self.critic.rates(config.critic_lr, config.memory_lr_scale))
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        # After a short burn-in the carry differs from that of a long episode, and an argmax is sensitive to that.
+        return super().auto(task, config) | {"train.burn_in": 32, "train.steps": task.by_size(20_000, 100_000)}
 
-    def policy(self) -> Policy:
-        return Policy.of(self.average)
+
+class DQN(Learner[Any]):
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CriticConfig) -> None:
+        super().__init__(spec, scales, config)
+        self.critic = QNetwork(spec, model, scales)
+        self.target = frozen_copy(self.critic)
+        self.average_weights()  # between nearly equal actions, the argmax flips with each update's noise
+
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        return self.critic.learning_rates(self.config.critic_lr, self.config.memory_lr_scale)
 
     def explorer(self) -> Actor:
         return self.critic
 
-    def update(self, batch: Batch) -> Terms:
-        losses, metrics = self.losses(batch)
-        descend(self.optimizer, losses)
-        follow(self.target, self.critic, self.config.tau)
-        average_in(self.average, self.critic, self.updates)
-        return {name: value.detach() for name, value in (losses | metrics).items()}
+    def after_step(self, figures: Terms) -> None:
+        polyak_update(self.target, self.critic, self.config.tau)
 
     def losses(self, batch: Batch) -> tuple[Terms, Terms]:
-        """The terms to minimise, and further figures to log."""
-        return self.td_terms(batch, self.critic(batch))
+        return self.td_terms(batch, self.critic(batch), self.config.n_step, self.config.td_lambda)
 
-    def td_terms(self, batch: Batch, all_q: Tensor) -> tuple[Terms, Terms]:
+    def td_terms(self, batch: Batch, all_q: Tensor, n_step: int = 1, lam: float | None = None) -> tuple[Terms, Terms]:
         """From the critic's `all_q` `[B, T+1, size]`. An action's Q is the sum over its branches."""
-        q = torch.stack(self.choices.scores_at(all_q[:, :-1], batch.actions)).sum(0)  # [B, T]
+        choices, mask = self.spec.choices, batch.mask
+        q = torch.stack(choices.scores_at(all_q[:, :-1], batch.actions)).sum(0)  # [B, T]
         with torch.no_grad():
-            branches = map(self.choices.split, (all_q[:, 1:], self.target(batch)[:, 1:]))
+            branches = map(choices.split, (all_q[:, 1:], self.target(batch)[:, 1:]))
             next_value = torch.stack(list(map(double_q_value, *branches))).sum(0)
-            target = self.config.target(batch, self.config.rewards(batch, self.scales), next_value)
-        return {"td_loss": td_loss(q, target, batch.mask)}, {"q": masked_mean(q, batch.mask)}
+            rewards = self.scaled_rewards(batch)
+            target = multi_step_target(rewards, batch.terminated, next_value, mask, self.config.gamma, n_step, lam)
+        return {"td_loss": td_loss(q, target, mask)}, {"q": masked_mean(q, mask)}
+
+
+register_algorithm("dqn", DQNConfig, discrete=DQN)

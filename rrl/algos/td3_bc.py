@@ -1,93 +1,101 @@
 """TD3+BC with memory and ReBRAC's changes, for continuous actions. docs/td3_bc.md gives the losses as formulas."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.config import TD3BCConfig
-from rrl.algos.optim import adam, average_in, descend, follow, target_of
-from rrl.losses.imitation import ERROR_SMOOTHING, imitation_weight, q_spread
-from rrl.losses.masked import masked_mean, masked_mse
-from rrl.losses.td import td_loss
-from rrl.nn.encoder import ModelConfig
-from rrl.nn.heads import deviation, greedy_action, mlp
-from rrl.nn.networks import Actor, Critic
-from rrl.policy import Policy
-from rrl.types import Batch, Scales, Spec, Terms
+from rrl.algos.common import (
+    ActorConfig,
+    CriticConfig,
+    Learner,
+    default_imitation,
+    frozen_copy,
+    polyak_update,
+    register_algorithm,
+)
+from rrl.config import Config, ModelConfig, TaskInfo, setting
+from rrl.data import Batch, Scales, Spec, Terms
+from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
+from rrl.nn import Actor, Critic, action_std, greedy_action, mlp
 
-NOISE, NOISE_LIMIT = 0.2, 0.5  # on the target's action, within ±1
+NOISE, NOISE_LIMIT = 0.2, 0.5  # target policy smoothing, on actions within ±1
 
 
-class TD3BC(nn.Module):
+@dataclass(frozen=True, kw_only=True)
+class TD3BCConfig(ActorConfig, CriticConfig):
+    imitation: float = setting(auto=True, at_least=0)  # the factor on the adaptive imitation weight
+    alpha: float | None = setting(None, above=0)  # if set, the published fixed balance replaces that weight
+    target_penalty: float = setting(0.05, at_least=0)  # on the next action's squared distance from the behaviour's
+
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        own = {"algo.imitation": default_imitation(task), "model.head_sizes": [task.by_size(64, 256)] * 3}  # ReBRAC's
+        return super().auto(task, config) | own
+
+    def advice(self, task: TaskInfo) -> str:
+        stronger = f"algo.imitation={5 * self.imitation or default_imitation(task):g}"
+        return f"staying closer to the data: {stronger}" + " algo.alpha=null" * bool(self.alpha)
+
+
+class TD3BC(Learner[TD3BCConfig]):
     behavior_error: Tensor
-    updates: Tensor
 
-    def __init__(
-        self, spec: Spec, scales: Scales, model: ModelConfig, config: TD3BCConfig, device: torch.device
-    ) -> None:
-        super().__init__()
-        self.config, self.scales = config, scales
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: TD3BCConfig) -> None:
+        super().__init__(spec, scales, config)
         self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales)
-        self.target, self.average = target_of(self.critic), target_of(self.actor)
-        # Predicts the logged action. How well it can sets the weight of imitation.
+        self.target = frozen_copy(self.critic)
+        self.average_weights()
+        # Predicts the logged action. Its error sets the weight of imitation.
         self.behavior = mlp(self.actor.encoder.output_size, model.head_sizes[:1], spec.actions.size)
         self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
-        self.register_buffer("updates", torch.zeros((), dtype=torch.long))
-        self.to(device)
-        self.optimizer = adam(
-            [
-                *self.actor.rates(config.actor_lr, config.memory_lr_scale),
-                *self.critic.rates(config.critic_lr, config.memory_lr_scale),
-                (self.behavior, config.critic_lr),
-            ]
-        )
 
-    def policy(self) -> Policy:
-        return Policy.of(self.average)
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        return [
+            *self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale),
+            *self.critic.learning_rates(self.config.critic_lr, self.config.memory_lr_scale),
+            (self.behavior, self.config.critic_lr),
+        ]
 
-    def explorer(self) -> Actor:
-        return self.actor
-
-    def update(self, batch: Batch) -> Terms:
-        losses, metrics = self.losses(batch)
-        descend(self.optimizer, losses)
-        follow(self.target, self.critic, self.config.tau)
-        average_in(self.average, self.actor, self.updates)
-        self.behavior_error.lerp_(losses["behavior_loss"].detach(), ERROR_SMOOTHING)
-        return {name: value.detach() for name, value in (losses | metrics).items()}
+    def after_step(self, figures: Terms) -> None:
+        polyak_update(self.target, self.critic, self.config.tau)
+        self.behavior_error.lerp_(figures["behavior_loss"], ERROR_SMOOTHING)
 
     def losses(self, batch: Batch) -> tuple[Terms, Terms]:
-        """The terms to minimise, and further figures to log. Each history is encoded once."""
         config, mask = self.config, batch.mask
         features = self.actor.encoder.encode(batch)  # [B, T+1, F]
         pi = self.actor.head(features)
-        actions, guess = greedy_action(pi), self.behavior(features.detach()).tanh()  # [B, T+1, A]
+        actions, predicted = greedy_action(pi), self.behavior(features.detach()).tanh()  # [B, T+1, A]
         history = self.critic.head.project(self.critic.encoder.encode(batch)[:, :-1])  # [2, B, T, W]
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
-        target = self._target(batch, actions[:, 1:], guess[:, 1:])
+        target = self._target(batch, actions[:, 1:], predicted[:, 1:])
 
-        # The actor climbs the critic without training it.
+        # The critic is frozen here, so that the actor's loss trains only the actor.
         value = self.critic.head.score(history, actions[:, :-1, None], frozen=True).amin(0).squeeze(-1)
         if config.alpha is None:
-            unit = q_spread(value, mask)
+            q_scale = self.batch_std(value, mask)
             weight = config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
         else:
-            unit = masked_mean(value.detach().abs(), mask).clamp(min=1e-6) / config.alpha
-            weight = torch.ones_like(unit)
-        spread = deviation(pi[:, :-1])  # only sampled actions use it
+            q_scale = self.batch_mean(value.abs(), mask).clamp(min=1e-6) / config.alpha
+            weight = torch.ones_like(q_scale)
+        std = action_std(pi[:, :-1])  # only sampled actions use it
         losses = {
             "td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q)),
-            "actor_loss": -masked_mean(value, mask) / unit,
+            "actor_loss": -masked_mean(value, mask) / q_scale,
             "imitation_loss": weight * masked_mse(actions[:, :-1], batch.actions, mask),
-            "spread_loss": masked_mse(spread, torch.full_like(spread, NOISE), mask),
-            "behavior_loss": masked_mse(guess[:, :-1], batch.actions, mask),
+            "spread_loss": masked_mse(std, torch.full_like(std, NOISE), mask),
+            "behavior_loss": masked_mse(predicted[:, :-1], batch.actions, mask),
         }
         return losses, {"q": masked_mean(q.mean(0), mask), "imitation_weight": weight}
 
     @torch.no_grad()
-    def _target(self, batch: Batch, next_actions: Tensor, next_guess: Tensor) -> Tensor:
+    def _target(self, batch: Batch, next_actions: Tensor, next_predicted: Tensor) -> Tensor:
         """`[B, T]`, from the lower twin near `next_actions` `[B, T, A]`, less their distance from the behaviour's."""
         noise = (NOISE * torch.randn_like(next_actions[:, :, None])).clamp(-NOISE_LIMIT, NOISE_LIMIT)
         noisy = (next_actions[:, :, None] + noise).clamp(-1, 1)  # [B, T, 1, A]
         next_value = self.target.head(self.target.encoder.encode(batch)[:, 1:], noisy).amin(0).squeeze(-1)
-        next_value = next_value - self.config.target_penalty * (next_actions - next_guess).square().mean(-1)
-        return self.config.target(batch, self.config.rewards(batch, self.scales), next_value)
+        next_value = next_value - self.config.target_penalty * (next_actions - next_predicted).square().mean(-1)
+        return td_target(self.scaled_rewards(batch), batch.terminated, next_value, self.config.gamma)
+
+
+register_algorithm("td3_bc", TD3BCConfig, continuous=TD3BC)

@@ -1,20 +1,18 @@
 """Does memory help? Small networks with and without one predict held-out steps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from tqdm import trange
 
-from rrl.algos.optim import adam, descend
-from rrl.data.episodes import Episodes
-from rrl.data.replay import Replay
-from rrl.data.scales import measure_scales
-from rrl.nn.encoder import HistoryEncoder, ModelConfig
-from rrl.nn.heads import mlp
-from rrl.nn.parts import INPUT_LIMIT, OneHot
-from rrl.observations import named
-from rrl.types import Batch, Scales, Spec
+from rrl.algos.common import adam, gradient_step
+from rrl.config import ModelConfig
+from rrl.core.observations import named_parts
+from rrl.data import Batch, Episodes, Scales, Spec, measure_scales
+from rrl.data.replay import ReplayBuffer
+from rrl.nn import INPUT_LIMIT, HistoryEncoder, OneHot, mlp
+from rrl.nn.memory.mlp import MLPConfig
 
 UPDATES, CHECK_EVERY, RATE = 600, 50, 5e-3
 ROWS, SEQ_LEN, BURN_IN, SHORT_EPISODE = 32, 8, 8, 32
@@ -36,10 +34,9 @@ class _Predictor(nn.Module):
         super().__init__()
 
         def encoder(previous_action: bool) -> HistoryEncoder:
-            name, layers = ("lstm", 1) if remembers else ("mlp", 0)
-            return HistoryEncoder(
-                spec, ModelConfig(name, None, 32, layers, [2], remembers, previous_action, False), scales
-            )
+            keys: dict[str, Any] = {"hidden_size": 32, "differences": remembers, "previous_action": previous_action}
+            model = ModelConfig(name="lstm", **keys) if remembers else MLPConfig(name="mlp", num_layers=0, **keys)
+            return HistoryEncoder(spec, model, scales)
 
         self.for_outcome, self.for_action, self.sizes = encoder(remembers), encoder(False), [frame_size, 1]
         self.outcome = mlp(self.for_outcome.output_size + spec.actions.size, [64, 64], frame_size + 1)
@@ -55,11 +52,11 @@ def probe_memory(episodes: Episodes, spec: Spec) -> dict[str, Errors]:
     if episodes.learnable_lengths.sum() < FEWEST_STEPS:
         return {}
     seq_len = None if episodes.lengths.max() <= SHORT_EPISODE else SEQ_LEN
-    replay, heldout = Replay(episodes, spec, seq_len, BURN_IN, torch.device("cpu")).split(HELD_OUT)
+    replay, heldout = ReplayBuffer(episodes, spec, seq_len, BURN_IN, torch.device("cpu")).split(HELD_OUT)
     assert heldout
     scales = measure_scales(episodes, spec)
 
-    def example(source: Replay) -> tuple[Batch, list[Tensor]]:
+    def example(source: ReplayBuffer) -> tuple[Batch, list[Tensor]]:
         batch = source.sample(ROWS)
         return batch, _targets(batch, spec, scales)
 
@@ -78,7 +75,7 @@ def probe_memory(episodes: Episodes, spec: Spec) -> dict[str, Errors]:
 
     best = variances.expand(2, -1)  # that of the mean; each target then stops where it does best
     for step in trange(1, UPDATES + 1, desc="Trying a memory", unit="update", leave=False, disable=None):
-        descend(optimizer, {"errors": (squared_errors(*example(replay)) / variances.clamp(min=1)).sum()})
+        gradient_step(optimizer, {"errors": (squared_errors(*example(replay)) / variances.clamp(min=1)).sum()})
         for group in optimizer.param_groups:
             group["lr"] = RATE * (1 - step / UPDATES)
         if step % CHECK_EVERY == 0:
@@ -92,7 +89,7 @@ def _targets(batch: Batch, spec: Spec, scales: Scales) -> list[Tensor]:
     """Each `[B, T, size]`: the change of the frame's numbers beside its next labels, the reward, and the action."""
     rows, steps = batch.mask.shape
     at = torch.arange(rows)[:, None], batch.burn_in[:, None] + torch.arange(steps + 1)
-    frames = {name: part[at] for name, part in named(batch.observations).items() if name not in spec.images}
+    frames = {name: part[at] for name, part in named_parts(batch.observations).items() if name not in spec.images}
     numbers = torch.cat(
         [torch.empty(rows, steps + 1, 0), *(frames[name].reshape(rows, steps + 1, -1) for name in spec.numbers)], -1
     )

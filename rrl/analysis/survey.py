@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rrl.data.blocks import blocks
-from rrl.data.episodes import Dataset, Episodes
-from rrl.data.tables.columns import listing
-from rrl.errors import warn
-from rrl.observations import named
-from rrl.types import Spec
+from rrl.core import listing, warn
+from rrl.core.observations import named_parts
+from rrl.data import Dataset, Episodes, Spec, row_blocks
 
 WIDEST = 1000  # entries of a part that get a range each; an image gets one
 SAMPLE = 100_000  # steps that give the usual size of a change
@@ -35,10 +32,10 @@ def survey(dataset: Dataset, spec: Spec) -> dict[str, Any]:
     _warn_of_jumps(episodes, spec)
     return {
         "lengths": spread(episodes.lengths),
-        "returns": spread(episodes.returns) if dataset.rewarded else None,
+        "returns": spread(episodes.returns) if dataset.has_rewards else None,
         "ends": {
-            "terminated": int(episodes.ends_truly.sum()),
-            "truncated": int((~episodes.ends_truly).sum()),
+            "terminated": int(episodes.ends_terminated.sum()),
+            "truncated": int((~episodes.ends_terminated).sum()),
             "with_final_observation": int(episodes.complete.sum()),
         },
         "ranges": ranges,
@@ -48,9 +45,11 @@ def survey(dataset: Dataset, spec: Spec) -> dict[str, Any]:
 
 def _ranges(dataset: Dataset, spec: Spec) -> Iterator[tuple[str, dict[str, float]]]:
     episodes = dataset.episodes
-    arrays = [(name or "observation", part, dataset.features) for name, part in named(episodes.observations).items()]
+    arrays = [
+        (name or "observation", part, dataset.features) for name, part in named_parts(episodes.observations).items()
+    ]
     arrays += [] if spec.discrete else [("action", episodes.actions, dataset.columns.get("action", []))]
-    for title, array, columns in arrays + [("reward", episodes.rewards, [])] * dataset.rewarded:
+    for title, array, columns in arrays + [("reward", episodes.rewards, [])] * dataset.has_rewards:
         flat = array.reshape(len(array), -1)
         if flat.shape[1] > WIDEST or title in spec.images or (spec.images.keys() == {""} and title == "observation"):
             yield title, spread(flat)
@@ -67,7 +66,7 @@ def _ranges(dataset: Dataset, spec: Spec) -> Iterator[tuple[str, dict[str, float
 
 def _warn_of_jumps(episodes: Episodes, spec: Spec) -> None:
     """A reset moves most entries of an observation at once, by far more than a step does."""
-    parts = [part.reshape(len(part), -1) for part in named(episodes.observations).values()]
+    parts = [part.reshape(len(part), -1) for part in named_parts(episodes.observations).values()]
     parts = [part for part in parts if part.shape[1] <= WIDEST and part.dtype.kind == "f"]
     last = episodes.first_frames + episodes.lengths
     inner = np.ones(last[-1] + 1, dtype=bool)  # the frames that follow a logged one of their own episode
@@ -88,7 +87,9 @@ def _warn_of_jumps(episodes: Episodes, spec: Spec) -> None:
     def sizes(rows: np.ndarray) -> np.ndarray:
         return np.abs(read(rows) - read(rows - 1))[:, smooth] / usual[smooth]
 
-    pieces = (rows.start + np.flatnonzero(inner[rows]) for rows in blocks(np.broadcast_to(0, (len(inner), len(usual)))))
+    pieces = (
+        rows.start + np.flatnonzero(inner[rows]) for rows in row_blocks(np.broadcast_to(0, (len(inner), len(usual))))
+    )
     jumps = np.concatenate([rows[(sizes(rows) > JUMP).mean(1) > 0.5] for rows in pieces])
     if len(jumps):
         episode = int(np.searchsorted(last, jumps[0]))

@@ -1,10 +1,14 @@
-"""Large arrays are read, checked and converted a block of rows at a time, so that none is held twice."""
+"""Keeps large arrays within memory: they are handled a block of rows at a time, and refused if they cannot fit."""
 
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import psutil
+
+from rrl.core import require
 
 BLOCK_VALUES = 1 << 20
 
@@ -21,30 +25,30 @@ class Table(Protocol):
     def __getitem__(self, rows: slice, /) -> Any: ...
 
 
-def blocks(table: Table) -> Iterator[slice]:
+def row_blocks(table: Table) -> Iterator[slice]:
     count, rows = table.shape[0], max(1, BLOCK_VALUES // max(1, math.prod(table.shape[1:])))
     return (slice(start, min(start + rows, count)) for start in range(0, count, rows))
 
 
-def converted(array: np.ndarray, convert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def convert_rows(array: np.ndarray, convert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """`convert(array)`, for a function of each row alone. Where it changes nothing, `array` itself."""
     like = convert(array[:1])
     if (like.shape[1:], like.dtype) == (array.shape[1:], array.dtype) and all(
-        np.array_equal(convert(array[rows]), array[rows]) for rows in blocks(array)
+        np.array_equal(convert(array[rows]), array[rows]) for rows in row_blocks(array)
     ):
         return np.require(array, requirements=["C", "W"])
     result = np.empty((len(array), *like.shape[1:]), like.dtype)
-    for rows in blocks(array):
+    for rows in row_blocks(array):
         result[rows] = convert(array[rows])
     return result
 
 
-def held_type(dtype: np.dtype) -> np.dtype:
+def storage_dtype(dtype: np.dtype) -> np.dtype:
     """Observations are learned from as float32, so a wider float would only take room."""
     return np.dtype(np.float32) if dtype.kind == "f" else dtype.newbyteorder("=")
 
 
-class Growing:
+class GrowingArray:
     """Rows that are joined as they come. The allocator extends a large array without copying it."""
 
     def __init__(self) -> None:
@@ -64,3 +68,20 @@ class Growing:
     def whole(self) -> np.ndarray:
         self.array.resize((self.count, *self.array.shape[1:]), refcheck=False)
         return self.array
+
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def free_bytes() -> int:
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.is_file() else ""
+    return min([psutil.virtual_memory().available, *([int(limit)] if limit.isdigit() else [])])
+
+
+def require_memory(source: Path, needed: int) -> None:
+    free = free_bytes()
+    require(
+        needed <= free,
+        f"{source} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+        "Use fewer episodes or columns, or a larger machine.",
+    )

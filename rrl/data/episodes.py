@@ -1,12 +1,14 @@
 """Episodes, the one form that every reader produces, and a data set: episodes with what is known of them."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
-from rrl.observations import Observation, Shape, named
+from rrl.core.observations import Observation, Shape, named_parts
+
+if TYPE_CHECKING:  # loading a policy must not import Gymnasium
+    import gymnasium as gym
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,14 @@ class Episodes:
         return np.add.reduceat(self.rewards, self.first_steps, dtype=np.float64)
 
     @property
-    def ends_truly(self) -> np.ndarray:
+    def ends_terminated(self) -> np.ndarray:
         """`[E]` bool: whether the last step terminates."""
         return self.terminated[self.first_steps + self.lengths - 1]
 
     @property
     def learnable_lengths(self) -> np.ndarray:
         """`[E]`: the lengths, less a last step that neither terminates nor has a successor to bootstrap from."""
-        return self.lengths - ~(self.complete | self.ends_truly)
+        return self.lengths - ~(self.complete | self.ends_terminated)
 
 
 class ScoreScale(NamedTuple):
@@ -64,19 +66,19 @@ class ScoreScale(NamedTuple):
 class Dataset:
     episodes: Episodes
     sha256: str  # of the files that hold the arrays
-    action_space: gym.Space | None = None  # where the file declares it
+    action_space: "gym.Space | None" = None  # where the file declares it
     action_type: str | None = None  # where the file declares only this much
     env_id: str | None = None  # the simulator that the file names; never made from here
     score_scale: ScoreScale | None = None
     notes: list[str] = field(default_factory=list)  # the rules that reading applied
-    observation_space: gym.Space | None = None  # where the file declares it
+    observation_space: "gym.Space | None" = None  # where the file declares it
     columns: dict[str, list[str]] = field(default_factory=dict)  # the file's names by role, and those `ignored`
     features: list[str] = field(default_factory=list)  # in a table, the column of each entry of an observation
-    rewarded: bool = True  # false where the file has no rewards, and zeros stand in
+    has_rewards: bool = True  # false where the file has no rewards, and zeros stand in
 
     def shaped_as(self, shapes: Shape | dict[str, Shape]) -> "Dataset":
         """A lone number may be logged with an axis or without. This gives it the form that `shapes` has."""
-        parts, wanted = dict(named(self.episodes.observations)), named(shapes)
+        parts, wanted = dict(named_parts(self.episodes.observations)), named_parts(shapes)
         for name, part in parts.items():
             if {part.shape[1:], wanted.get(name)} == {(), (1,)}:
                 parts[name] = part.reshape(-1, *wanted[name])

@@ -1,18 +1,38 @@
-"""Measures the data's units."""
+"""The data's units, and how they are measured."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rrl.data.blocks import blocks
+from rrl.core.observations import named_parts
+from rrl.data.blocks import row_blocks
 from rrl.data.episodes import Episodes
-from rrl.observations import channels_first, named
-from rrl.types import Scales, Spec
+from rrl.data.spec import Spec, channels_first
 
 PIXEL_SAMPLE = 1 << 24  # values of evenly spaced images, which are enough for a mean and a deviation
 RESOLUTION = 1e-7  # of float32: a smaller spread, relative to the values, is rounding
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The data's units, so that no setting depends on them."""
+
+    frame_mean: Tensor  # [state_size]
+    frame_std: Tensor  # [state_size]
+    change_std: Tensor  # [state_size], of the difference between successive frames
+    reward_shift: float
+    reward_std: float
+    action_variance: float  # of continuous actions within ±1
+    pixels: dict[str, Tensor] = field(default_factory=dict)  # by image, [2, C]: each channel's mean and deviation
+
+    @staticmethod
+    def neutral(spec: Spec) -> "Scales":
+        """For when nothing is measured yet, or the scales are to be loaded with the weights."""
+        return Scales(torch.zeros(spec.state_size), torch.ones(spec.state_size), torch.ones(spec.state_size), 0, 1, 0)
 
 
 def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) -> Scales:
@@ -27,7 +47,7 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
         return np.concatenate([np.empty((len(rows), 0)), *parts], 1)
 
     def pixels(name: str, rows: np.ndarray) -> torch.Tensor:
-        rows = rows[:: math.ceil(len(rows) * math.prod(named(spec.frame_shape)[name]) / PIXEL_SAMPLE)]
+        rows = rows[:: math.ceil(len(rows) * math.prod(named_parts(spec.frame_shape)[name]) / PIXEL_SAMPLE)]
         images = channels_first(torch.from_numpy(visible(rows, name)), spec.images[name]).numpy()
         mean, std = images.mean((0, 2, 3)), images.std((0, 2, 3))
         return torch.tensor(np.stack([mean, _usable(std, mean)]), dtype=torch.float32)
@@ -57,7 +77,7 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
 def _moments(read: Callable[[np.ndarray], np.ndarray], used: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Mean and standard deviation `[size]` of `read(rows)` over the rows that `used` marks; zeros if there are none."""
     mean, squares, count = np.zeros(size), np.zeros(size), 0
-    for block in blocks(np.broadcast_to(0, (len(used), size))):
+    for block in row_blocks(np.broadcast_to(0, (len(used), size))):
         if len(rows := block.start + np.flatnonzero(used[block])):
             values = read(rows).astype(np.float64, copy=False)
             own = values.mean(0)

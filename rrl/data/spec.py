@@ -1,188 +1,164 @@
-"""Settles the task's `Spec` from the data, the simulator and the user's word, and refuses what disagrees."""
+"""The `Spec`, which describes a task and prepares raw observations for the networks, and the `Batch` they train on."""
 
 import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
 
-import gymnasium as gym
 import numpy as np
+import torch
+from torch import Tensor
 
-from rrl.actions import Actions, ContinuousActions, DiscreteActions, MultiDiscreteActions
-from rrl.data.blocks import blocks
-from rrl.data.episodes import Dataset
-from rrl.data.frame_spec import describe_frames, require_observations_fit
-from rrl.data.tables.columns import matching
-from rrl.envs.spaces import blank, choices_of
-from rrl.errors import UserError, fault, require, say, suggest, warn
-from rrl.observations import each
-from rrl.types import Spec
+from rrl.core.observations import Observation, Shape, map_parts, named_parts
+from rrl.data.actions import ACTION_TYPES, Actions, Choices
 
-FEW_LABELS = 20  # more distinct whole numbers than this may well be amounts
-MOST_LABELS = 10_000
+Frames: TypeAlias = Tensor | dict[str, Tensor]
+"""What the agent sees of observations, unscaled: numbers, labels, and images in their stored layout."""
 
-
-def derive_spec(dataset: Dataset | None, env: gym.Env | None, observe: list | None, action_type: str | None) -> Spec:
-    if dataset is None:
-        assert env is not None
-        discrete = _is_discrete(np.empty(0), env.action_space, action_type, None)
-        actions = choices_of(env.action_space) if discrete else _bounded(env.action_space)
-        assert actions is not None
-        return describe_frames(blank(env.observation_space), env.observation_space, observe, actions)
-
-    example, logged = each(lambda part: part[0, ...], dataset.episodes.observations), dataset.episodes.actions
-    if env:
-        require_observations_fit(each(np.shape, example), env, "The data")
-    space = env.action_space if env else dataset.action_space
-    read = _discrete if _is_discrete(logged, space, action_type, dataset.action_type) else _continuous
-    if observe and dataset.features and np.ndim(example) == 1:
-        observe = [index for entry in observe for index in _entries(entry, dataset.features)]
-    spec = describe_frames(example, (env or dataset).observation_space, observe, read(logged, space))
-    _require_known_labels(spec, dataset)
-    return spec
+SMALL_TASK = 10  # numbers in an observation, hidden ones included, and in an action together
+Carry: TypeAlias = dict[str, Tensor]
+"""The recurrent hidden state, and what else a policy keeps between steps. Each tensor has the batch shape in front."""
+Terms: TypeAlias = dict[str, Tensor]
+"""Scalar losses or figures, by name."""
 
 
-def _entries(wanted: int | str, features: list[str]) -> list[int]:
-    """The places in an observation that an index, a column's name or a `prefix*` stands for."""
-    if isinstance(wanted, int):
-        return [wanted]
-    found = set(matching(wanted, features))
-    require(found, f"env.observe has {wanted}, but no observation column is named so. {suggest(wanted, set(features))}")
-    return [index for index, name in enumerate(features) if name in found]
+@dataclass(frozen=True)
+class Spec:
+    """ONE frame and one action. Whatever stands before a frame's axes is batch or time.
+
+    A part of the frame that is neither in `labels` nor in `images` holds plain numbers.
+    """
+
+    observation_shape: Shape | dict[str, Shape]  # as the simulator returns it; by part for a Dict or Tuple
+    observe: tuple[Any, ...] | None  # the parts that the agent sees, or the indices of a bare array's last axis
+    actions: Actions
+    labels: dict[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # each seen entry's (start, count)
+    images: dict[str, str] = field(default_factory=dict)  # where the channels are: first or last
+
+    @cached_property
+    def frame_shape(self) -> Shape | dict[str, Shape]:
+        """What the agent sees of an observation."""
+        shape = self.observation_shape
+        if self.observe is None:
+            return shape
+        if isinstance(shape, dict):
+            return {name: shape[name] for name in self.observe}
+        return (*shape[:-1], len(self.observe))
+
+    @property
+    def state_shape(self) -> Shape | dict[str, Shape]:
+        """One frame as the networks see it, where labels are one-hot."""
+        widths = {name: (sum(count for _, count in entries),) for name, entries in self.labels.items()}
+        shapes = named_parts(self.frame_shape) | widths
+        return shapes.get("", shapes)
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        """The parts that hold plain numbers, and how many each."""
+        shapes = named_parts(self.frame_shape).items()
+        return {name: math.prod(shape) for name, shape in shapes if name not in self.labels | self.images}
+
+    @property
+    def state_size(self) -> int:
+        """The plain numbers in a frame."""
+        return sum(self.numbers.values())
+
+    @property
+    def is_small(self) -> bool:
+        """Small tasks get smaller networks, fewer updates and one thread."""
+        return sum(map(math.prod, named_parts(self.observation_shape).values())) + self.actions.size <= SMALL_TASK
+
+    @property
+    def discrete(self) -> bool:
+        return isinstance(self.actions, Choices)
+
+    @property
+    def choices(self) -> Choices:
+        assert isinstance(self.actions, Choices)
+        return self.actions
+
+    def visible(self, observations: Any) -> Any:
+        """The entries `[..., *frame_shape]` that the agent sees of arrays or tensors `[..., *observation_shape]`."""
+        if isinstance(observations, dict):
+            return {name: observations[name] for name in named_parts(self.frame_shape)}
+        if self.observe is None:
+            return observations
+        if isinstance(observations, Tensor):
+            return observations.index_select(-1, torch.tensor(self.observe, device=observations.device))
+        return observations.take(self.observe, axis=-1)
+
+    def prepare(self, observations: Frames, floats: torch.dtype = torch.float32) -> Frames:
+        """From raw observations to the networks' input. Training, `Policy.act` and the ONNX graph all call this."""
+        frames = {}
+        for name, part in named_parts(self.visible(observations)).items():
+            stays_bytes = name in self.images and part.dtype == torch.uint8
+            frames[name] = part.to(torch.long if name in self.labels else torch.uint8 if stays_bytes else floats)
+        return frames.get("", frames)
+
+    def tensors(self, observations: Observation, floats: torch.dtype = torch.float32) -> Frames:
+        """`prepare` for NumPy arrays. It shares their memory where it can."""
+
+        def as_tensor(part: np.ndarray) -> Tensor:
+            indexable = np.int64 if part.dtype.kind == "u" and part.itemsize > 1 else None  # torch has only uint8
+            return torch.as_tensor(np.require(part, indexable, ["C", "W"]))
+
+        parts = self.visible(observations) if isinstance(observations, dict) else observations  # without any text
+        return self.prepare(map_parts(as_tensor, parts), floats)
+
+    def find_invalid(self, observations: Observation) -> str | None:
+        """What is wrong with the visible values of `[..., *observation_shape]`, if anything."""
+        for name, part in named_parts(self.visible(observations)).items():
+            place = f" in {name}" if name else ""
+            if part.dtype.kind == "f" and not np.isfinite(part).all():
+                return f"NaN or infinity{place}"
+            if name in self.labels:
+                starts, counts = np.array(self.labels[name]).T
+                entries = part.reshape(-1, len(starts))
+                foreign = (entries < starts) | (entries >= starts + counts) | (entries % 1 != 0)
+                if foreign.any():
+                    return f"the label {entries[foreign][0]}{place}, which its space does not have,"
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        action_type = next(name for name, kind in ACTION_TYPES.items() if isinstance(self.actions, kind))
+        return {**asdict(self), "action_type": action_type}
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "Spec":
+        """Format 1 has neither `labels` nor `images`."""
+        fields = dict(stored)
+        fields["actions"] = ACTION_TYPES[fields.pop("action_type")](**stored["actions"])
+        return Spec(**fields)
 
 
-def require_fit(spec: Spec, env: gym.Env, owner: str) -> None:
-    """For trained weights and a simulator that they may not have met."""
-    require_observations_fit(spec.observation_shape, env, owner)
-    require_actions_fit(spec.actions, env)
+def channels_first(images: Tensor, layout: str) -> Tensor:
+    """`[N, *shape]` to `[N, C, H, W]`. The frames of a stack become further channels."""
+    images = images.movedim(-1, -3) if layout == "last" else images
+    return images.reshape(images.shape[0], -1, *images.shape[-2:])
 
 
-def require_data_fits(spec: Spec, dataset: Dataset) -> None:
-    """For trained weights and data that they may not have met."""
-    shape, logged = each(lambda part: part.shape[1:], dataset.episodes.observations), dataset.episodes.actions
-    require(
-        shape == spec.observation_shape,
-        f"The weights take observations of shape {spec.observation_shape}, but the data has {shape}.",
-    )
-    _require_known_labels(spec, dataset)
-    if isinstance(spec.actions, ContinuousActions):
-        fits = logged.dtype.kind != "U" and logged[0].size == spec.actions.size
-    else:
-        fits = bool(_offered(spec.actions, logged).all())
-    require(fits, f"The data has actions that the weights, with their {spec.actions}, do not take.")
-    if isinstance(spec.actions, ContinuousActions):
-        low, high = np.array([spec.actions.low, spec.actions.high])
-        _require_mostly_within(logged.reshape(len(logged), -1), low, high, "the range of the weights' run")
+@dataclass(frozen=True)
+class Batch:
+    """B slices of one episode each: up to K frames of burn-in, T supervised steps, and a successor.
 
+    Rows are aligned left, so a row near its episode's start has less burn-in and more padding.
+    An action is `[A]` within ±1, or its position among the choices.
+    """
 
-def require_actions_fit(actions: Actions, env: gym.Env) -> None:
-    space, offered = env.action_space, choices_of(env.action_space)
-    if isinstance(actions, DiscreteActions):
-        fits = isinstance(offered, DiscreteActions) and set(actions.labels) <= set(offered.labels)
-        ours = f"the actions {list(actions.labels)}"
-    elif isinstance(actions, MultiDiscreteActions):
-        fits, ours = actions == offered, f"choices among {list(actions.counts)}"
-    else:
-        fits = isinstance(space, gym.spaces.Box) and math.prod(space.shape) == actions.size
-        ours = f"continuous actions of shape {actions.shape}"
-    require(fits, f"The policy takes {ours}, but the simulator needs {space}. Check env.id and env.kwargs.")
-    if isinstance(actions, ContinuousActions) and isinstance(space, gym.spaces.Box):
-        extremes = np.array([actions.low, actions.high])
-        if not np.allclose(extremes, extremes.clip(space.low.ravel(), space.high.ravel())):
-            warn(f"The policy's actions, from {extremes.min():g} to {extremes.max():g}, can lie outside {space}.")
+    observations: Frames  # [B, K+T+1, *frame_shape]
+    previous_actions: Tensor  # [B, K+T+1, *action]: the action that led to each frame
+    previous_frame: Frames  # [B, *frame_shape]: the frame before the row
+    started: Tensor  # [B] bool: false where the row opens its episode, and nothing came before
+    burn_in: Tensor  # [B] long: how many frames stand before the first supervised step
+    actions: Tensor  # [B, T, *action]
+    rewards: Tensor  # [B, T], in the user's units
+    terminated: Tensor  # [B, T] bool: do not bootstrap
+    mask: Tensor  # [B, T] bool: false on padding
 
-
-def _require_known_labels(spec: Spec, dataset: Dataset) -> None:
-    foreign = spec.labels and spec.fault(dataset.episodes.observations)
-    require(not foreign, f"The data holds {foreign} among its observations. Check env.id.")
-
-
-def _is_discrete(actions: np.ndarray, space: gym.Space | None, wanted: str | None, declared: str | None) -> bool:
-    if space is not None:
-        discrete = choices_of(space) is not None
-        require(
-            wanted in (None, "discrete" if discrete else "continuous"),
-            f"env.action_type={wanted} contradicts the action space {space}. Leave it out.",
+    @staticmethod
+    def combine(function: Callable[..., Tensor], *batches: "Batch") -> "Batch":
+        """`function` of the batches' matching tensors."""
+        return Batch(
+            **{name: map_parts(function, *(vars(batch)[name] for batch in batches)) for name in vars(batches[0])}
         )
-        return discrete
-    if wanted or declared:
-        return (wanted or declared) == "discrete"
-    if actions.dtype.kind in "Ub":
-        return True
-    if any((actions[rows] % 1).any() for rows in blocks(actions)):
-        return False
-    values = np.unique(actions)
-    counted = np.array_equal(values, np.arange(len(values)))
-    require(
-        actions.size == len(actions) and len(values) <= FEW_LABELS and (actions.dtype.kind in "iu" or counted),
-        f"The actions are whole numbers ({len(values):,} values from {values[0]:g} to {values[-1]:g}), which "
-        "could be labels or amounts. Add env.action_type=discrete or env.action_type=continuous.",
-    )
-    say(f"The actions {values.tolist()} are taken as labels. If they are amounts, add env.action_type=continuous.")
-    return True
-
-
-def _offered(choices: DiscreteActions | MultiDiscreteActions, actions: np.ndarray) -> np.ndarray:
-    """`[N]`: whether each of the logged actions is one of the choices."""
-    flat = actions.reshape(len(actions), -1)
-    if isinstance(choices, DiscreteActions):
-        return np.isin(flat[:, 0], choices.labels) & (flat.shape[1] == 1)
-    if flat.dtype.kind == "U" or flat.shape[1] != len(choices.counts):
-        return np.zeros(len(flat), dtype=bool)
-    entries = flat - np.array(choices.starts)
-    return ((entries >= 0) & (entries < choices.counts) & (entries % 1 == 0)).all(1)
-
-
-def _discrete(actions: np.ndarray, space: gym.Space | None) -> Actions:
-    choices = None if space is None else choices_of(space)
-    require(
-        actions.size == len(actions) or isinstance(choices, MultiDiscreteActions),
-        f"The data has actions of shape {actions.shape[1:]}, but a discrete action is one label, of shape (), "
-        "unless the action space is MultiDiscrete. Check env.id and env.action_type.",
-    )
-    if choices:
-        row = int((offered := _offered(choices, actions)).argmin())
-        if not offered[row]:
-            action = actions[row].squeeze()
-            raise UserError(f"The action {action} in row {row} of the data is not in {space}. Check env.id.")
-        return choices
-    labels = np.unique(actions)
-    require(
-        len(labels) <= MOST_LABELS,
-        f"The data has {len(labels):,} different actions, and the limit for discrete ones is {MOST_LABELS:,}. "
-        "Use env.action_type=continuous.",
-    )
-    return DiscreteActions(tuple(labels.tolist()))
-
-
-def _bounded(space: gym.Space) -> ContinuousActions:
-    assert isinstance(space, gym.spaces.Box)
-    require(space.is_bounded(), f"Learning online needs bounds on the actions, and {space} has none. Set them.")
-    low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
-    return ContinuousActions(space.shape, low, high)
-
-
-def _continuous(actions: np.ndarray, space: gym.Space | None) -> Actions:
-    """Bounds are the space's where it has finite ones, and the data's extremes elsewhere."""
-    require(
-        actions.dtype.kind != "U",
-        "The actions are text, so they cannot be continuous. Check env.id and env.action_type.",
-    )
-    flat = actions.reshape(len(actions), -1)
-    shape, low, high = actions.shape[1:], flat.min(0).astype(float), flat.max(0).astype(float)
-    if isinstance(space, gym.spaces.Box):
-        require(
-            shape == space.shape or flat.shape[1] == math.prod(space.shape) == 1,
-            f"The data has actions of shape {shape}, but the action space has shape {space.shape}. Check env.id.",
-        )
-        shape = space.shape
-        low = np.where(space.bounded_below.ravel(), space.low.ravel(), low)
-        high = np.where(space.bounded_above.ravel(), space.high.ravel(), high)
-        _require_mostly_within(flat, low, high, str(space))
-    return ContinuousActions(shape, tuple(low.tolist()), tuple(high.tolist()))
-
-
-def _require_mostly_within(actions: np.ndarray, low: np.ndarray, high: np.ndarray, bounds: str) -> None:
-    slack = 1e-4 * (high - low)
-    outside = (np.count_nonzero(actions < low - slack) + np.count_nonzero(actions > high + slack)) / actions.size
-    if outside >= 0.9:
-        fault(f"{outside:.0%} of the data's actions lie outside {bounds}. Check their units, and env.id.")
-    elif outside:
-        warn(f"{100 * outside:.2g}% of the data's actions lie outside {bounds}, and are clipped to it.")

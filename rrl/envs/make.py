@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rrl.errors import UserError, first_line, install_line, require, warn
+from rrl.core import UserError, first_line, install_line, require, warn
 
 EXTRAS = ("popgym", "minigrid")
 

@@ -7,27 +7,26 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
-from rrl.actions import DiscreteActions, MultiDiscreteActions
-from rrl.errors import require
-from rrl.observations import Observation, flatten
+from rrl.core import require
+from rrl.core.observations import Observation, flatten
 
-NUMERIC = Box | Discrete | MultiDiscrete | MultiBinary
+NUMERIC_SPACES = Box | Discrete | MultiDiscrete | MultiBinary
 
 
-def leaves(space: gym.Space) -> dict[str, gym.Space]:
+def leaf_spaces(space: gym.Space) -> dict[str, gym.Space]:
     """The parts by dotted name; a bare space has the empty one."""
     parts = flatten(_plain(space))
     require(len(parts) == _count(space), f"Two parts of {space} have the same dotted name. Rename one.")
     for name, part in parts.items():
         require(
-            isinstance(part, NUMERIC) or is_text(part),
+            isinstance(part, NUMERIC_SPACES) or is_text_space(part),
             f"The observation{name and f' part {name}'} is a {type(part).__name__} space, which has no fixed shape. "
             "rrl takes Box, Discrete, MultiDiscrete and MultiBinary, alone or in a Dict or Tuple.",
         )
     return parts
 
 
-def is_text(space: gym.Space) -> bool:
+def is_text_space(space: gym.Space) -> bool:
     return isinstance(space, Text) or np.dtype(space.dtype).kind == "U"
 
 
@@ -38,22 +37,7 @@ def label_ranges(space: gym.Space) -> np.ndarray | None:
     return None
 
 
-def choices_of(space: gym.Space) -> DiscreteActions | MultiDiscreteActions | None:
-    """None for continuous actions."""
-    require(
-        isinstance(space, NUMERIC),
-        f"The actions are a {type(space).__name__} space; rrl takes Box, Discrete, MultiDiscrete and MultiBinary.",
-    )
-    if isinstance(space, Discrete):
-        return DiscreteActions(tuple(range(int(space.start), int(space.start + space.n))))
-    ranges = label_ranges(MultiDiscrete(np.full(space.shape, 2)) if isinstance(space, MultiBinary) else space)
-    if ranges is None:
-        return None
-    starts, counts = ranges.reshape(-1, 2).T.tolist()
-    return MultiDiscreteActions(ranges.shape[:-1], tuple(starts), tuple(counts))
-
-
-def arrays(observation: Any, parts: Mapping[str, gym.Space]) -> Observation:
+def copy_observation(observation: Any, parts: Mapping[str, gym.Space]) -> Observation:
     """A copy, as a simulator may reuse its arrays, and flat if it has `parts`."""
     given = flatten(observation, whole=parts)
     copies = {}
@@ -61,7 +45,7 @@ def arrays(observation: Any, parts: Mapping[str, gym.Space]) -> Observation:
         require(name in given, f"The simulator's observation lacks {name}, which its observation_space has.")
         copies[name] = np.array(given[name])
         require(
-            is_text(space) or copies[name].shape == space.shape,
+            is_text_space(space) or copies[name].shape == space.shape,
             f"The simulator's observation{name and f' part {name}'} has shape {copies[name].shape}, "
             f"but its observation_space says {space.shape}.",
         )
@@ -79,22 +63,26 @@ def as_action(space: gym.Space, action: np.ndarray) -> Any:
     return shaped if np.dtype(space.dtype).kind == "f" else np.asarray(np.rint(shaped), space.dtype)
 
 
-def blank(space: gym.Space) -> Observation:
+def zero_observation(space: gym.Space) -> Observation:
     """An observation of zeros, without its text."""
-    parts = {name: np.zeros(part.shape or (), part.dtype) for name, part in leaves(space).items() if not is_text(part)}
+    parts = {
+        name: np.zeros(part.shape or (), part.dtype)
+        for name, part in leaf_spaces(space).items()
+        if not is_text_space(part)
+    }
     require(parts, f"The observations, {space}, hold no numbers.")
     return parts.get("", parts)
 
 
-def nest(
+def unflatten(
     space: gym.Space, parts: Mapping[str, Any], as_dict: Callable = dict, as_tuple: Callable = tuple, name: str = ""
 ) -> Any:
     """Undo `flatten`: the dicts and tuples of `space`, with `parts` in them."""
     prefix = name and f"{name}."
     if isinstance(space, Dict):
-        return as_dict([(key, nest(it, parts, as_dict, as_tuple, f"{prefix}{key}")) for key, it in space.items()])
+        return as_dict([(key, unflatten(it, parts, as_dict, as_tuple, f"{prefix}{key}")) for key, it in space.items()])
     if isinstance(space, Tuple):
-        return as_tuple(nest(it, parts, as_dict, as_tuple, f"{prefix}{index}") for index, it in enumerate(space))
+        return as_tuple(unflatten(it, parts, as_dict, as_tuple, f"{prefix}{index}") for index, it in enumerate(space))
     return parts[name]
 
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 FORWARD, UP, BACK, DOWN = range(4)
-LONGEST, MOST_DISTRACTORS = 100_000, 100
+LONGEST, MAX_DISTRACTORS = 100_000, 100
 
 
 class TMaze(gym.Env):
@@ -19,7 +19,7 @@ class TMaze(gym.Env):
     def __init__(self, length: int, distractors: int) -> None:
         for name, value, low, high in (
             ("length", length, 1, LONGEST),
-            ("distractors", distractors, 0, MOST_DISTRACTORS),
+            ("distractors", distractors, 0, MAX_DISTRACTORS),
         ):
             if type(value) is not int or not low <= value <= high:
                 raise ValueError(f"{name} must be a whole number from {low} to {high:,}")

@@ -7,14 +7,15 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import IO, Any, cast
 
 import cloudpickle
 import gymnasium as gym
 
+from rrl.config import EnvConfig
+from rrl.core import SimulatorCrashed, first_line, how_process_ended
 from rrl.envs.make import make_env
-from rrl.errors import SimulatorCrashed, first_line
 
 CLOSING_SECONDS = 5
 # Unlike multiprocessing, this never runs the caller's main module again, and a daemon may start it.
@@ -43,9 +44,7 @@ class Worker(gym.Env):
         try:
             reply = pickle.load(self._replies)
         except (EOFError, pickle.UnpicklingError) as error:
-            status = self._process.wait()
-            cause = f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else None
-            raise SimulatorCrashed(f"A simulator's process {cause or f'ended with status {status}'}.") from error
+            raise SimulatorCrashed(f"A simulator's process {how_process_ended(self._process.wait())}.") from error
         if isinstance(reply, SimulatorCrashed):
             raise reply
         return reply
@@ -72,7 +71,11 @@ def open_simulators(env_id: str, kwargs: dict[str, Any], count: int, apart: bool
         yield envs
 
 
-def call(envs: Sequence[gym.Env], method: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
+def simulators(config: EnvConfig, count: int) -> AbstractContextManager[list[gym.Env]]:
+    return open_simulators(str(config.id), config.kwargs, count, config.vectorization == "async")
+
+
+def call_simulators(envs: Sequence[gym.Env], method: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
     """`reset` with a seed, or `step` with an action, in the simulators that `arguments` has a row for."""
     workers = {row: env for row in arguments if isinstance(env := envs[row], Worker)}
     for row, worker in workers.items():

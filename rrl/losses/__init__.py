@@ -1,1 +1,6 @@
-"""Pure functions of tensors. Each checks its shapes, since a silent broadcast still trains."""
+"""Pure functions of tensors. Each checks its shapes, because an unintended broadcast would train without error."""
+
+from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
+from rrl.losses.imitation import ERROR_SMOOTHING, cloning_losses, imitation_weight
+from rrl.losses.masked import masked_mean, masked_mse
+from rrl.losses.td import double_q_value, expectile_loss, multi_step_target, standardize_rewards, td_loss, td_target

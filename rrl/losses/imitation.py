@@ -4,13 +4,12 @@ import math
 
 from torch import Tensor
 
-from rrl.losses.masked import masked_mean, masked_std, same_shape
-from rrl.nn.heads import deviation, greedy_action
-from rrl.types import Terms
+from rrl.data import Terms
+from rrl.losses.masked import masked_mean, same_shape
+from rrl.nn import action_std, greedy_action
 
 SMALLEST_ERROR = 1e-3
 ERROR_SMOOTHING = 0.01  # of the running error that `imitation_weight` takes
-SMALLEST_Q_SPREAD = 0.01  # a flat critic must not blow up the actor's loss
 
 
 def cloning_losses(output: Tensor, actions: Tensor, mask: Tensor, weights: Tensor | float = 1.0) -> Terms:
@@ -22,14 +21,9 @@ def cloning_losses(output: Tensor, actions: Tensor, mask: Tensor, weights: Tenso
     greedy = greedy_action(output)
     same_shape(greedy, actions)
     error = greedy - actions
-    spread_error = deviation(output) - math.sqrt(math.pi / 2) * error.detach().abs()  # a Gaussian's mean |x| is less
+    spread_error = action_std(output) - math.sqrt(math.pi / 2) * error.detach().abs()  # a Gaussian's mean |x| is less
     errors = {"imitation_loss": error, "spread_loss": spread_error}
     return {name: masked_mean(weights * it.square().mean(-1), mask) for name, it in errors.items()}
-
-
-def q_spread(value: Tensor, mask: Tensor) -> Tensor:
-    """The unit in which an actor's Q, `[*steps]`, is weighed against imitation."""
-    return masked_std(value.detach(), mask).clamp(min=SMALLEST_Q_SPREAD)
 
 
 def imitation_weight(error: Tensor, variance: float) -> Tensor:

@@ -6,6 +6,18 @@ from torch.nn.functional import pad
 
 from rrl.losses.masked import masked_mean, same_shape
 
+MAX_HORIZON = 1e4  # steps; used in place of the infinite horizon of gamma=1
+
+
+def standardize_rewards(reward: Tensor, terminated: Tensor, shift: float, std: float, gamma: float) -> Tensor:
+    """(reward - shift) / std; all `[*batch, T]`.
+
+    A terminal step also takes the shift of all the steps that would have followed it, so that the best policy does not
+    change. That matters online, where episodes may terminate although none in the data did.
+    """
+    later_steps = gamma / max(1 - gamma, 1 / MAX_HORIZON) * terminated
+    return (reward - shift - shift * later_steps) / std
+
 
 def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: float) -> Tensor:
     """One-step target; all `[*batch, T]`. A time limit is not an end, so it still bootstraps."""
@@ -14,9 +26,15 @@ def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: flo
 
 
 def multi_step_target(
-    reward: Tensor, terminated: Tensor, next_value: Tensor, mask: Tensor, gamma: float, steps: int, lam: float = 1.0
+    reward: Tensor,
+    terminated: Tensor,
+    next_value: Tensor,
+    mask: Tensor,
+    gamma: float,
+    steps: int,
+    lam: float | None = None,
 ) -> Tensor:
-    """The λ-return that looks at most `steps` ahead, which for `lam` 1 is the n-step return; all `[*batch, T]`.
+    """The λ-return that looks at most `steps` ahead, which with no `lam` is the n-step return; all `[*batch, T]`.
 
     It bootstraps sooner where the row, or the part of it that `mask` keeps, ends.
     Sutton and Barto 2018, "Reinforcement Learning: An Introduction", section 12.3.
@@ -25,7 +43,7 @@ def multi_step_target(
     goes_on = pad(mask[..., 1:], (0, 1))
     target = td_target(reward, terminated, next_value, gamma)
     for _ in range(min(steps, mask.shape[-1]) - 1):
-        onward = torch.where(goes_on, next_value.lerp(target.roll(-1, -1), lam), next_value)
+        onward = torch.where(goes_on, next_value.lerp(target.roll(-1, -1), 1.0 if lam is None else lam), next_value)
         target = td_target(reward, terminated, onward, gamma)
     return target
 

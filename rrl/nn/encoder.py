@@ -1,49 +1,57 @@
 """The history encoder: from frames to one feature vector a step, for learning and acting alike."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rrl.errors import require, suggest
-from rrl.nn.memory import MEMORIES
-from rrl.nn.parts import INPUT_LIMIT, ConvEncoder, OneHot
-from rrl.observations import Frames, named
-from rrl.types import Batch, Carry, Scales, Spec
+from rrl.config import ModelConfig
+from rrl.core.observations import Shape, named_parts
+from rrl.data import Batch, Carry, Frames, Scales, Spec, channels_first
+from rrl.nn.memory import Memory
+from rrl.registry import MEMORIES
+
+INPUT_LIMIT = 20.0  # standard deviations; one wild frame must not swamp the network
+SMALLEST_MAP = 8  # convolutions halve an image until no side is longer
+SCALE_NAMES = ("frame_mean", "frame_std", "change_std")
 
 
-@dataclass
-class ModelConfig:
-    """The `model.*` keys. Every model is built from the same ones."""
+class OneHot(nn.Module):
+    entry: Tensor
+    label: Tensor
 
-    name: str
-    state_shape: Any  # a list of sizes, or one for each part by name
-    hidden_size: int
-    num_layers: int
-    head_sizes: list[int]
-    differences: bool
-    previous_action: bool
-    layer_norm: bool
-    timescale: float | None = None
+    def __init__(self, entries: tuple[tuple[int, int], ...]) -> None:
+        """`entries` gives each entry's first label and its number of labels."""
+        super().__init__()
+        columns = [(entry, start + step) for entry, (start, count) in enumerate(entries) for step in range(count)]
+        self.size = len(columns)
+        self.register_buffer("entry", torch.tensor([entry for entry, _ in columns]), persistent=False)
+        self.register_buffer("label", torch.tensor([label for _, label in columns]), persistent=False)
 
-    def __post_init__(self) -> None:
-        require(self.name in MEMORIES, f"There is no model {self.name!r}. {suggest(self.name, MEMORIES)}")
-        require(
-            isinstance(self.state_shape, list | dict | None),
-            "model.state_shape must be a list of whole numbers, such as [2,3], or one for each part by name.",
-        )
-        require(self.hidden_size >= 1, "model.hidden_size must be at least 1.")
-        require(self.timescale is None or 1 <= self.timescale <= 1e7, "model.timescale must lie between 1 and 1e7.")
-        require(self.timescale is None or self.name == "mingru", "model.timescale applies to model=mingru only.")
-        fewest = 0 if self.name == "mlp" else 1
-        require(self.num_layers >= fewest, f"model.num_layers must be at least {fewest}.")
-        require(
-            self.head_sizes and all(isinstance(size, int) and size > 1 for size in self.head_sizes),
-            "model.head_sizes must list at least one width, each 2 or more, such as [256,256].",
-        )
+    def forward(self, labels: Tensor) -> Tensor:
+        return labels.reshape(labels.shape[0], -1)[:, self.entry] == self.label
+
+
+class ConvEncoder(nn.Module):
+    pixels: Tensor  # [2, C]: each channel's mean and standard deviation
+
+    def __init__(self, shape: Shape, layout: str, size: int) -> None:
+        super().__init__()
+        self.layout, self.size = layout, size
+        _, channels, height, width = channels_first(torch.empty(1, *shape, device="meta"), layout).shape
+        self.register_buffer("pixels", torch.stack([torch.zeros(channels), torch.ones(channels)]))
+        self.layers = nn.Sequential()
+        while not self.layers or max(height, width) > SMALLEST_MAP:
+            stride, maps = 2 if max(height, width) > SMALLEST_MAP else 1, 32 if self.layers else 16
+            self.layers.extend([nn.Conv2d(channels, maps, 3, stride, padding=1), nn.ReLU()])
+            channels, height, width = maps, -(-height // stride), -(-width // stride)
+        # Normalised, so that the memory sees the image on the scale of the other inputs.
+        self.layers.extend([nn.Flatten(), nn.Linear(channels * height * width, size), nn.LayerNorm(size)])
+
+    def forward(self, images: Tensor) -> Tensor:
+        mean, deviation = self.pixels[..., None, None]
+        standard = (channels_first(images, self.layout).to(mean.dtype) - mean) / deviation
+        return self.layers(standard.clamp(-INPUT_LIMIT, INPUT_LIMIT))
 
 
 class HistoryEncoder(nn.Module):
@@ -61,25 +69,37 @@ class HistoryEncoder(nn.Module):
         """Without `scales`, they are left to be loaded with the weights."""
         super().__init__()
         self.spec, self.model = spec, model
-        size, scales = spec.state_size, scales or Scales.neutral(spec)
-        for name in ("frame_mean", "frame_std", "change_std"):
-            self.register_buffer(name, getattr(scales, name).clone())
-        shapes = named(spec.frame_shape)
+        size, shapes = spec.state_size, named_parts(spec.frame_shape)
+        for name in SCALE_NAMES:
+            self.register_buffer(name, torch.empty(size))
         parts: list[OneHot | ConvEncoder] = [OneHot(entries) for entries in spec.labels.values()]
-        for name, layout in spec.images.items():
-            parts.append(ConvEncoder(shapes[name], layout, model.hidden_size, scales.pixels.get(name)))
+        parts += [ConvEncoder(shapes[name], layout, model.hidden_size) for name, layout in spec.images.items()]
         self.parts = nn.ModuleList(parts)
         self.looks_back = model.differences or model.previous_action
         inputs = size + model.differences * size + model.previous_action * spec.actions.size + self.looks_back
         inputs += sum(part.size for part in parts)
-        self.memory = MEMORIES[model.name](inputs, model.hidden_size, model.num_layers)
-        self.memory.spread_timescales(model.timescale or 1)
+        self.memory: Memory = MEMORIES.get(model.name).module(inputs, model)
         self.output_size = inputs + self.memory.output_size
+        self.set_scales(scales or Scales.neutral(spec))
+
+    def set_scales(self, scales: Scales) -> None:
+        for name in SCALE_NAMES:
+            self.get_buffer(name).copy_(getattr(scales, name))
+        for name, part in zip(self.spec.labels | self.spec.images, self.parts, strict=True):
+            if name in scales.pixels:
+                part.get_buffer("pixels").copy_(scales.pixels[name])
+
+    @torch.no_grad()
+    def widen_scales(self, batch: Batch) -> None:
+        """Raise the scales to the batch's, since a better policy reaches states that random play never did."""
+        numbers = self._numbers(batch.observations, *batch.previous_actions.shape[:2]).double()
+        for scale, offsets in ((self.frame_std, numbers - self.frame_mean), (self.change_std, numbers.diff(1, 1))):
+            scale.clamp_(min=offsets.square().mean((0, 1)).sqrt().to(scale.dtype))
 
     def initial_carry(self, *batch_shape: int) -> Carry:
         zeros = self.frame_mean.new_zeros
         return {
-            "memory": zeros((*batch_shape, *self.memory.carry_shape)),
+            "memory": self.memory.initial_carry().expand((*batch_shape, *self.memory.carry_shape)).clone(),
             "frame": zeros((*batch_shape, self.spec.state_size)),
             "started": zeros(batch_shape, dtype=torch.bool),
         }
@@ -92,7 +112,7 @@ class HistoryEncoder(nn.Module):
         `previous_actions` `[*batch, T, *action]` led to the frames, and `first` `[*batch, T]` marks
         frames that open an episode. The batch shape is the carry's.
         """
-        batch_shape, shapes, given = carry["started"].shape, named(self.spec.frame_shape), named(frames)
+        batch_shape, shapes, given = carry["started"].shape, named_parts(self.spec.frame_shape), named_parts(frames)
         rows, steps = math.prod(batch_shape), previous_actions.shape[len(batch_shape)]
         for name, shape in shapes.items():
             if given[name].shape != (*batch_shape, steps, *shape):
@@ -121,7 +141,7 @@ class HistoryEncoder(nn.Module):
 
     def _numbers(self, frames: Frames, *leading: int) -> Tensor:
         """The plain numbers of all parts, as `[*leading, state_size]`."""
-        parts = [named(frames)[name].reshape(*leading, size) for name, size in self.spec.numbers.items()]
+        parts = [named_parts(frames)[name].reshape(*leading, size) for name, size in self.spec.numbers.items()]
         return torch.cat(parts, -1) if parts else self.frame_mean.expand(*leading, 0)
 
     def _past(self, numbers: Tensor, numbers_before: Tensor, actions: Tensor) -> Tensor:
@@ -149,13 +169,5 @@ class HistoryEncoder(nn.Module):
         return features.gather(1, columns[..., None].expand(-1, -1, self.output_size))
 
 
-@torch.no_grad()
-def widen_scales(modules: Iterable[nn.Module], batch: Batch) -> None:
-    """Raise each encoder's scales to the batch's, as better play goes where random play never did."""
-    for encoder in (module for module in modules if isinstance(module, HistoryEncoder)):
-        numbers = encoder._numbers(batch.observations, *batch.previous_actions.shape[:2]).double()
-        for scale, offsets in (
-            (encoder.frame_std, numbers - encoder.frame_mean),
-            (encoder.change_std, numbers.diff(1, 1)),
-        ):
-            scale.clamp_(min=offsets.square().mean((0, 1)).sqrt().to(scale.dtype))
+def encoders_in(network: nn.Module) -> list[HistoryEncoder]:
+    return [module for module in network.modules() if isinstance(module, HistoryEncoder)]

@@ -2,16 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, softplus
 
-from rrl.nn.precision import Output, uncast
+from rrl.data import Spec
 
 LOG_STD_RANGE = (-5.0, 1.0)
 CACHED_BYTES = 1 << 21  # of one layer in a block of candidates, so that a processor's cache holds them
+
+
+def no_autocast(device: torch.device) -> AbstractContextManager:
+    """Turns autocast off, wherever it could be on."""
+    casting = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if casting else nullcontext()
+
+
+class Float32Linear(nn.Linear):
+    """A last layer. Eight bits could not tell apart the values of two actions."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with no_autocast(input.device):
+            return super().forward(input.to(self.weight.dtype))
 
 
 def mlp(inputs: int, widths: Sequence[int], outputs: int, normalise: bool = False) -> nn.Sequential:
@@ -21,7 +36,7 @@ def mlp(inputs: int, widths: Sequence[int], outputs: int, normalise: bool = Fals
         if normalise:
             layers.append(nn.LayerNorm(after, elementwise_affine=False))
         layers.append(nn.ReLU(inplace=True))
-    return layers.append(Output(widths[-1], outputs))
+    return layers.append(Float32Linear(widths[-1], outputs))
 
 
 def greedy_action(output: Tensor) -> Tensor:
@@ -29,7 +44,12 @@ def greedy_action(output: Tensor) -> Tensor:
     return output.chunk(2, -1)[0].tanh()
 
 
-def deviation(output: Tensor) -> Tensor:
+def deterministic_action(spec: Spec, output: Tensor) -> Tensor:
+    """The encoded action `[..., *action]` that a policy takes for its head's `output`, for either kind of action."""
+    return spec.choices.pick(output, lambda scores: scores.argmax(-1)) if spec.discrete else greedy_action(output)
+
+
+def action_std(output: Tensor) -> Tensor:
     """Its standard deviation `[..., A]` before the squashing."""
     return _log_deviation(output.chunk(2, -1)[1]).exp()
 
@@ -100,7 +120,7 @@ class TwinQ(nn.Module):
             return torch.stack(list(map(torch.mv, self._activate(x).to(last.dtype), last)))
 
         at_once = max(1, CACHED_BYTES // (count * history[:, 0].nbytes)) if history.is_cpu else history.shape[1]
-        with uncast(history.device):
+        with no_autocast(history.device):
             blocks = list(map(block, history.split(at_once, 1), actions.split(at_once, 1)))
         return (torch.cat(blocks, -1) + biases[-1][:, 0]).reshape(2, *steps, count)
 

@@ -2,23 +2,23 @@
 
 from torch import Tensor, nn
 
-from rrl.nn.encoder import HistoryEncoder, ModelConfig
+from rrl.config import ModelConfig
+from rrl.data import Batch, Carry, Frames, Scales, Spec
+from rrl.nn.encoder import HistoryEncoder
 from rrl.nn.heads import TwinQ, mlp
-from rrl.observations import Frames
-from rrl.types import Batch, Carry, Scales, Spec
 
 
 class Recurrent(nn.Module):
     encoder: HistoryEncoder
     head: nn.Module
 
-    def rates(self, rate: float, memory_scale: float) -> list[tuple[nn.Module, float]]:
+    def learning_rates(self, rate: float, memory_scale: float) -> list[tuple[nn.Module, float]]:
         """Each part with its learning rate."""
         return [(self.encoder, rate * memory_scale), (self.head, rate)]
 
 
 class Actor(Recurrent):
-    """The network that acts. Its head gives a Q for each discrete action, or a Gaussian's `2A` numbers."""
+    """The network that acts. Its head gives a score for each discrete action, or a Gaussian's `2A` parameters."""
 
     def __init__(self, spec: Spec, model: ModelConfig, scales: Scales | None = None) -> None:
         super().__init__()
@@ -31,7 +31,11 @@ class Actor(Recurrent):
         return self.head(self.encoder.encode(batch))
 
 
-class Network(nn.Module):
+class QNetwork(Actor):
+    """A Q for each discrete action. It acts by their argmax, so a policy stores it as it does an actor."""
+
+
+class PureNetwork(nn.Module):
     """An actor as a pure function of its inputs and its carry, for `torch.func`."""
 
     def __init__(self, actor: Actor) -> None:

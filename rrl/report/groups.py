@@ -1,24 +1,52 @@
-"""Finds the settings that differ, and puts runs that differ only by their seed in one group."""
+"""Groups the runs that differ only by their seed, and estimates each group's figures with a bootstrap interval.
+
+Agarwal et al. 2021, "Deep Reinforcement Learning at the Edge of the Statistical Precipice".
+"""
 
 import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-from rrl.report.estimates import Estimate, estimate
+import numpy as np
+from numpy.typing import ArrayLike
+
 from rrl.report.runs import Run
 
+RESAMPLES = 2_000
 # These say where a run was made and how it was watched, not what it learned.
 INCIDENTAL = (
     *("seed", "out", "device", "logger.", "env.vectorization", "env.observe_sets.", "model.state_shape"),
     *("train.threads", "train.log_every", "train.checkpoint_every", "train.cuda_graph", "train.stream"),
-    *("eval.every", "eval.num_envs"),
+    *("eval.every", "eval.num_envs", "plugins"),
 )
 # These bring other values along, so they come first to name a group.
 LEADING = ("env.dataset", "env.id", "algo.name", "model.name", "env.observe", "train.seq_len", "train.env_steps")
-MOST_POINTS = 60  # of a curve
+MAX_POINTS = 60  # of a curve
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None  # one run has no interval
+    high: float | None
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """Over the last axis, without its lowest and highest quarters. Of three values or fewer, it is the mean."""
+    count = values.shape[-1]
+    return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def bootstrap_iqm(values: ArrayLike) -> Estimate:
+    """Of `[N]` values, with the middle 95% of its resamples. The same values always give the same interval."""
+    ordered = np.sort(np.asarray(values, dtype=float))
+    value = float(interquartile_mean(ordered))
+    if len(ordered) == 1:
+        return Estimate(value, None, None)
+    resamples = np.random.default_rng(0).choice(ordered, (RESAMPLES, len(ordered)))
+    return Estimate(value, *np.percentile(interquartile_mean(resamples), [2.5, 97.5]).tolist())
 
 
 @dataclass
@@ -31,15 +59,15 @@ class Group:
         return [run.figures[figure] for run in self.runs if run.finished and figure in run.figures]
 
     def estimate(self, figure: str) -> Estimate | None:
-        return estimate(values) if (values := self.values(figure)) else None
+        return bootstrap_iqm(values) if (values := self.values(figure)) else None
 
     def curve(self, figure: str) -> dict[int, Estimate]:
         """At the steps that all finished runs have; while there are none, all that have begun."""
         runs = [run for run in self.runs if run.finished] or self.runs
         curves = [run.curves[figure] for run in runs if run.curves.get(figure)]
         steps = sorted(set.intersection(*map(set, curves))) if curves else []
-        kept = steps[:: -(1 + len(steps) // MOST_POINTS)][::-1]  # always with the last
-        return {step: estimate([curve[step] for curve in curves]) for step in kept}
+        kept = steps[:: -(1 + len(steps) // MAX_POINTS)][::-1]  # always with the last
+        return {step: bootstrap_iqm([curve[step] for curve in curves]) for step in kept}
 
     @property
     def data_return(self) -> float | None:
@@ -49,8 +77,10 @@ class Group:
     def task(self) -> str:
         """Returns are comparable only within one."""
         settings = self.runs[0].settings
-        names = [shown(settings[key]) for key in ("env.dataset", "env.id") if settings.get(key)]
-        options = [f"{key.split('.')[-1]}={shown(it)}" for key, it in settings.items() if key.startswith("env.kwargs.")]
+        names = [as_text(settings[key]) for key in ("env.dataset", "env.id") if settings.get(key)]
+        options = [
+            f"{key.split('.')[-1]}={as_text(it)}" for key, it in settings.items() if key.startswith("env.kwargs.")
+        ]
         return ", ".join(names + options)
 
 
@@ -79,11 +109,11 @@ def heading(key: str) -> str:
     return key.removesuffix(".name")
 
 
-def shown(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 
-def compare(runs: list[Run]) -> Comparison:
+def group_runs(runs: list[Run]) -> Comparison:
     runs = _one_name_for_copies(runs)
     trained = [run for run in runs if run.trained]
     every = dict.fromkeys([*LEADING, *(key for run in trained for key in run.settings)])
@@ -118,7 +148,7 @@ def _one_name_for_copies(runs: list[Run]) -> list[Run]:
 
 def _text(run: Run, key: str) -> str:
     """A key that a run lacks, as one of an earlier release does, is null in it."""
-    return "" if run.settings.get(key) is None else shown(run.settings[key])
+    return "" if run.settings.get(key) is None else as_text(run.settings[key])
 
 
 def _would_join(failed: Run, member: Run) -> bool:

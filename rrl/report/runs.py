@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from rrl.errors import first_line
-from rrl.runtime.run_folder import RunFolder, dotted
+from rrl.config import dotted
+from rrl.core import first_line
+from rrl.runs import RunFolder, data_return, final_figures
 
 CURVES = {  # a page draws the first that its runs have
     "return_mean": "Return over training",
@@ -48,11 +49,11 @@ def read_run(path: Path, root: Path) -> Run:
     try:
         result = folder.read_result()
         settings = dotted(yaml.load(folder.config.read_bytes(), _LOADER) or {})
-        data, value = result.get("dataset") or {}, result.get("fqe") or {}
+        data = result.get("dataset") or {}
         figures = {
             key: result.get(key) for key in ("steps", "return_mean", "return_std", "normalized_score", "seconds")
         }
-        figures |= {"fqe_value": value.get("value"), "data_return": data.get("return_mean")}
+        figures |= final_figures(result) | {"data_return": data_return(result)}
         return Run(
             name,
             str(result["status"]),

@@ -6,8 +6,7 @@ import statistics
 from collections import Counter
 from typing import Any
 
-from rrl.report.estimates import Estimate
-from rrl.report.groups import Comparison, Group, heading, shown
+from rrl.report.groups import Comparison, Estimate, Group, as_text, heading
 
 ESTIMATED = {"return_mean": "return", "normalized_score": "normalised score", "fqe_value": "FQE value"}
 PER_RUN = ("steps", "return_mean", "return_std", "normalized_score", "fqe_value", "data_return", "seconds")
@@ -15,17 +14,17 @@ METHOD = "Each figure is the interquartile mean over a group's finished runs, wi
 FEW_SEEDS = 5
 
 
-def number(value: float | None) -> str:
+def format_number(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def interval(found: Estimate | None) -> str:
+def format_interval(found: Estimate | None) -> str:
     if found is None or found.low is None:
-        return number(found.value) if found else ""
-    return f"{number(found.value)} ({number(found.low)} to {number(found.high)})"
+        return format_number(found.value) if found else ""
+    return f"{format_number(found.value)} ({format_number(found.low)} to {format_number(found.high)})"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     return (
         f"{seconds:.0f} s"
         if seconds < 120
@@ -35,7 +34,7 @@ def duration(seconds: float) -> str:
     )
 
 
-def summary(comparison: Comparison) -> list[list[str]]:
+def summary_rows(comparison: Comparison) -> list[list[str]]:
     """A header and a row for each group, without the columns that would be empty."""
 
     def cells(group: Group) -> dict[str, str]:
@@ -43,10 +42,10 @@ def summary(comparison: Comparison) -> list[list[str]]:
         return {
             **dict(zip(map(heading, comparison.naming), comparison.names(group), strict=True)),
             "finished": f"{finished} of {len(group.runs)}",
-            **{title: interval(group.estimate(figure)) for figure, title in ESTIMATED.items()},
+            **{title: format_interval(group.estimate(figure)) for figure, title in ESTIMATED.items()},
             "scale": next((str(run.scale) for run in group.runs if "normalized_score" in run.figures), ""),
-            "data return": number(group.data_return),
-            "time a run": duration(statistics.mean(seconds)) if seconds else "",
+            "data return": format_number(group.data_return),
+            "time a run": format_duration(statistics.mean(seconds)) if seconds else "",
         }
 
     rows = list(map(cells, comparison.groups))
@@ -62,20 +61,20 @@ def notes(comparison: Comparison) -> list[str]:
     if others := [heading(key) for key in comparison.keys if key not in comparison.naming]:
         found.append(f"These settings also differ: {', '.join(others)}.")
     for group in groups:
-        seeds = Counter(shown(run.settings.get("seed")) for run in group.runs if run.finished)
+        seeds = Counter(as_text(run.settings.get("seed")) for run in group.runs if run.finished)
         if max(seeds.values(), default=1) > 1:
             found.append(f"Runs share a seed, which narrows the interval, in: {comparison.label(group)}.")
     return found
 
 
-def unfinished(comparison: Comparison) -> list[list[str]]:
+def unfinished_rows(comparison: Comparison) -> list[list[str]]:
     """The name, status and cause of each."""
     statuses = {"running": "running, or killed"}
     return [[it.name, statuses.get(it.status, it.status), it.error or ""] for it in comparison.runs if not it.finished]
 
 
-def terminal(comparison: Comparison) -> str:
-    blocks = (summary(comparison), [[note] for note in notes(comparison)], unfinished(comparison))
+def terminal_table(comparison: Comparison) -> str:
+    blocks = (summary_rows(comparison), [[note] for note in notes(comparison)], unfinished_rows(comparison))
     return "\n\n".join(_aligned(rows) for rows in blocks if rows) + "\n"
 
 
@@ -116,5 +115,5 @@ def _cell(value: Any) -> str | float:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
     if type(value) in (int, float):
         return value
-    text = "" if value is None else printable(shown(value))
+    text = "" if value is None else printable(as_text(value))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

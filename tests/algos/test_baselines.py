@@ -20,8 +20,8 @@ from helpers import (
     result_of,
     shared,
 )
-from rrl.app.init_from import taken_over
-from rrl.runtime.run_folder import RunFolder
+from rrl.runs.folder import RunFolder
+from rrl.workflows.init_from import inherited_weights
 
 CRITIC = ("algo.gamma=0.9", "algo.standardize_rewards=false", "algo.reward_scale=1")
 
@@ -37,7 +37,7 @@ def floats(learner, batch, *names):
 @pytest.mark.parametrize("standardize", [False, True])
 @torch.no_grad()
 def test_iql_equals_a_loop_over_the_formulas(standardize, monkeypatch):
-    monkeypatch.setattr("rrl.algos.iql.MOST_DEVIATIONS", 1.5)  # which so small a batch exceeds
+    monkeypatch.setattr("rrl.algos.iql.MAX_ADVANTAGE", 1.5)  # which so small a batch exceeds
     options = ["algo.expectile=0.8", "algo.beta=4", f"algo.standardize_advantages={standardize}"]
     learner, batch = in_float64(CONTINUOUS, "algo=iql", *CRITIC, *options)
     learner.behavior_error.fill_(learner.scales.action_variance * (1 / 9 + 0.05))
@@ -113,7 +113,7 @@ def test_only_cloning_does_without_rewards(rrl_command):
     assert status == 0 and "no rewards" in err and "held-out action error" in out and "fqe" not in out
     assert result_of("run")["dataset"]["return_mean"] is None and Path("run/curves.png").exists()
     assert rrl_command("resume", "run=run", "train.steps=6")[0] == rrl_command("report", "runs=run")[0] == 0
-    assert "<polyline" in Path("run/report.html").read_text()
+    assert 'id="curve-0"' in Path("run/report.html").read_text()
     status, _, err = rrl_command("eval", "run=run")
     assert status == 2 and "env.id=ID" in err and "fqe" not in err
     for options in (["algo=cql"], ["algo=iql"], ["algo=td3_bc"], ["algo=bc", "eval.method=fqe"]):
@@ -170,7 +170,7 @@ def test_after_cloning_with_no_data_the_rewards_are_measured_in_the_simulator():
 def test_after_a_long_source_the_average_still_follows_the_new_run():
     learner, _ = in_float64(CONTINUOUS, "algo=td3_bc")
     own = learner.state_dict()
-    assert taken_over(own, own | {"updates": torch.tensor(10**6)}, CONTINUOUS)["updates"] == 1000
+    assert inherited_weights(own, own | {"updates": torch.tensor(10**6)}, CONTINUOUS)["updates"] == 1000
 
 
 @pytest.mark.parametrize(

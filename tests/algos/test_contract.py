@@ -82,7 +82,7 @@ def test_changing_one_slice_leaves_the_others_features_alone(spec, options, mode
 @each_exact_learner
 def test_a_batch_is_the_sum_of_its_slices_taken_alone(spec, options, model, fixed_noise, monkeypatch):
     """What divides by a spread over the whole batch is off."""
-    monkeypatch.setattr("rrl.algos.td3_bc.q_spread", lambda *given: 1)
+    monkeypatch.setattr("rrl.algos.td3_bc.TD3BC.batch_std", lambda *given: 1)
     off = {"algo=cql": ["algo.imitation=0"], "algo=iql": ["algo.standardize_advantages=false"]}
     learner, batch = warmed(spec, *options, model, *off.get(options[0], []))
     batch = each_tensor(batch, lambda tensor: tensor[[19, 0, 7, 24, 13]])
@@ -185,3 +185,8 @@ def test_the_lagrange_weight_grows_while_the_penalty_is_above_its_threshold(spec
     metrics = learner.update(batch)
     assert (metrics["lagrange"] > 1) == grows
     assert_close(metrics["penalty_loss"], learner.config.penalty_weight * metrics["lagrange"] * metrics["penalty"])
+
+
+def test_a_batchs_statistics_ignore_padding():
+    learner, values, mask = build(CONTINUOUS)[0], torch.tensor([1.0, 1e9, 5.0]), torch.tensor([True, False, True])
+    assert (learner.batch_mean(values, mask), learner.batch_std(values, mask)) == (3, 2)

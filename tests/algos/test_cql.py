@@ -129,7 +129,12 @@ def test_the_mean_sampled_gradient_is_the_exact_one(deterministic):
 
 def fitted_q(spec, episodes, *options, updates):
     """Q of the logged actions along the first episode, with no penalty."""
-    fast = ("algo.penalty_weight=0", "algo.num_repeat_actions=1", "algo.critic_lr=0.01", "algo.tau=0.3")
+    fast = (
+        "algo.penalty_weight=0",
+        "algo.critic_lr=0.01",
+        "algo.tau=0.3",
+        *["algo.num_repeat_actions=1"] * (not spec.discrete),
+    )
     slices = ("model=mlp", "train.seq_len=5", "train.burn_in=0")
     learner, replay = build(spec, *fast, *slices, *RAW_REWARDS, *options, episodes=episodes)
     for _ in range(updates):

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from helpers import BRANCHED, CONTINUOUS, DISCRETE, build, everything, random_episodes
-from rrl.actions import MultiDiscreteActions
+from rrl.data.actions import MultiDiscreteActions
+from rrl.data.scales import Scales
+from rrl.losses.td import multi_step_target
 from rrl.nn.heads import sample_actions
-from rrl.types import Scales
 
 PLAIN = ("algo.gamma=0.9", "algo.standardize_rewards=false", "algo.reward_scale=1")
 
@@ -97,8 +98,9 @@ def test_a_shift_of_the_rewards_lowers_every_return_alike_even_where_episodes_en
     assert batch.terminated.any()
 
     def target(shift):
-        scales = replace(Scales.neutral(CONTINUOUS), reward_shift=shift)
-        return learner.config.target(batch, learner.config.rewards(batch, scales), 7 - 2 * shift + 0 * batch.rewards)
+        learner.scales = replace(Scales.neutral(CONTINUOUS), reward_shift=shift)
+        rewards, next_value = learner.scaled_rewards(batch), torch.full_like(batch.rewards, 7 - 2 * shift)
+        return multi_step_target(rewards, batch.terminated, next_value, batch.mask, 0.5, 4)
 
     torch.testing.assert_close(target(3.0), target(0.0) - 6)
 

@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from helpers import CPU, write_hdf5
-from rrl.data.blocks import Growing, converted
+from rrl.core.errors import UserError
+from rrl.data.blocks import GrowingArray, convert_rows
+from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.readers.hdf5 import read_hdf5
-from rrl.data.replay import Replay
+from rrl.data.replay.logged import ReplayBuffer
 from rrl.data.scales import measure_scales
-from rrl.data.spec import derive_spec
-from rrl.errors import UserError
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +27,14 @@ def rows(count, **changes):
 
 def test_a_conversion_copies_only_if_it_changes_something():
     array = np.arange(3000.0).reshape(-1, 2)
-    assert converted(array, np.abs) is array
+    assert convert_rows(array, np.abs) is array
     array[-1, 0] = -5
-    assert_array_equal(converted(array, np.abs), np.abs(array))
+    assert_array_equal(convert_rows(array, np.abs), np.abs(array))
     assert array[-1, 0] == -5
 
 
 def test_growing_rows_equal_a_concatenation_whatever_their_types():
-    parts, joined = [np.arange(6).reshape(3, 2), np.full((40, 2), 0.5), np.ones((1, 2), np.uint8)], Growing()
+    parts, joined = [np.arange(6).reshape(3, 2), np.full((40, 2), 0.5), np.ones((1, 2), np.uint8)], GrowingArray()
     for part in parts:
         joined.add(part)
     assert_array_equal(joined.whole(), np.concatenate(parts), strict=True)
@@ -54,9 +54,9 @@ def test_no_array_is_held_twice_on_the_way_from_a_file_to_the_replay():
     tracemalloc.start()
     try:
         dataset = read_hdf5(path)
-        spec = derive_spec(dataset, None, None, None)
+        spec = infer_spec(dataset, None, None, None)
         measure_scales(dataset.episodes, spec)
-        Replay(dataset.episodes, spec, 8, 8, CPU)
+        ReplayBuffer(dataset.episodes, spec, 8, 8, CPU)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -4,7 +4,7 @@ import pytest
 
 import rrl
 from helpers import QUICK, result_of
-from rrl.data.sources import load_dataset
+from rrl.data.sources.load import load_dataset
 from rrl.envs.tmaze import BACK, DOWN, FORWARD, UP
 
 

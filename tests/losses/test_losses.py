@@ -6,10 +6,10 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps
+from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
 from rrl.losses.imitation import imitation_weight
-from rrl.losses.masked import masked_mean, masked_mse, masked_std
-from rrl.losses.td import double_q_value, multi_step_target, td_loss, td_target
+from rrl.losses.masked import masked_mean, masked_mse
+from rrl.losses.td import double_q_value, multi_step_target, standardize_rewards, td_loss, td_target
 
 
 def test_td_target_bootstraps_unless_terminated():
@@ -23,7 +23,6 @@ def test_double_q_takes_the_target_value_of_the_online_choice():
 def test_masked_figures_ignore_decoys():
     values, mask = tensor([[1.0, 1e9], [5.0, -1e9]]), tensor([[True, False], [True, False]])
     assert masked_mean(values, mask) == 3
-    assert masked_std(values, mask) == 2
     assert td_loss(values, torch.full((2, 2), 2.0), mask) == 5
     assert masked_mse(tensor([[1.0, 3.0], [9.0, 9.0]]), torch.zeros(2, 2), tensor([True, False])) == 5
     assert masked_mean(values, torch.zeros_like(mask)) == 0
@@ -100,3 +99,14 @@ def test_multi_step_targets_are_the_weighted_mean_of_plain_n_step_returns(steps,
             assert float(targets[row][start]) == pytest.approx(
                 float(mean + lam ** (most - 1) * n_step(row, start, most))
             )
+
+
+def test_draws_near_an_action_by_hand():
+    draws, log_density = uniform_near(tensor([0.0, 0.75]), 0.5, tensor([[0.0, 0.0], [0.5, 0.5], [1.0, 1.0]]))
+    assert draws.tolist() == [[-0.5, 0.25], [0, 0.625], [0.5, 1]]
+    assert log_density.tolist() == pytest.approx([-math.log(0.75)])
+
+
+def test_standardised_rewards_by_hand():
+    """The terminal step also takes the shift of the 0.5 / (1 - 0.5) steps that it cuts off."""
+    assert standardize_rewards(tensor([5.0, 5.0]), tensor([False, True]), 1.0, 2.0, 0.5).tolist() == [2, 1.5]

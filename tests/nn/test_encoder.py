@@ -6,10 +6,10 @@ import torch
 from torch.testing import assert_close
 
 from helpers import CONTINUOUS, CPU, DISCRETE, MODELS, SPECS, config_for, everything, random_episodes
-from rrl.data.replay import Replay
-from rrl.data.scales import measure_scales
-from rrl.nn.encoder import HistoryEncoder, widen_scales
-from rrl.types import Scales, Spec
+from rrl.data.replay.logged import ReplayBuffer
+from rrl.data.scales import Scales, measure_scales
+from rrl.data.spec import Spec
+from rrl.nn.encoder import HistoryEncoder
 
 
 def encoder_for(spec, *overrides, scales=None):
@@ -70,7 +70,7 @@ def test_with_enough_burn_in_a_slice_has_the_features_of_its_whole_episode(spec,
     )
     inputs = encoder.output_size - encoder.memory.output_size
     for burn_in, compared in [(8, slice(None)), (2, slice(inputs)), (0, slice(inputs))]:
-        batch = everything(Replay(episodes, spec, 3, burn_in, CPU))
+        batch = everything(ReplayBuffer(episodes, spec, 3, burn_in, CPU))
         for window, features in enumerate(encoder.encode(batch)):
             start, stop = max(window - 2, 0), min(window + 1, 9)
             # With less burn-in the memory differs, but the change and the last action are still the true ones.
@@ -81,8 +81,8 @@ def test_scales_widen_to_a_batchs_and_never_narrow():
     spec = Spec((2,), None, DISCRETE.actions)
     scales = Scales(torch.tensor([1.0, 0]), torch.tensor([2.0, 9]), torch.tensor([9.0, 0.5]), 0.0, 1.0, 0.0)
     frames = np.array([[4.0, 1], [-2, -1], [4, 1]], dtype=np.float32)
-    replay = Replay(replace(random_episodes(spec, [2]), observations=frames), spec, None, 0, CPU)
+    replay = ReplayBuffer(replace(random_episodes(spec, [2]), observations=frames), spec, None, 0, CPU)
     encoder = encoder_for(spec, scales=scales)
-    widen_scales(encoder.modules(), replay.sample(1))
+    encoder.widen_scales(replay.sample(1))
     assert (encoder.frame_std.tolist(), encoder.change_std.tolist()) == ([3, 9], [9, 2])
     assert encoder.frame_mean.tolist() == [1, 0]

@@ -11,16 +11,16 @@ from torch.testing import assert_close
 
 import rrl
 from helpers import MODELS, ROOT, config_for, pendulum
-from rrl.data.spec import derive_spec
+from rrl.core.observations import flatten, map_parts
+from rrl.data.prepare.infer_spec import infer_spec
+from rrl.nn.encoder import ConvEncoder, OneHot
 from rrl.nn.networks import Actor
-from rrl.nn.parts import ConvEncoder, OneHot
-from rrl.observations import each, flatten
 from rrl.policy import Policy
 
 
 def policy_for(sees, does, *options):
     env = gym.make("toy_envs:Anything-v0", sees=sees, does=does)
-    spec = derive_spec(None, env, None, None)
+    spec = infer_spec(None, env, None, None)
     env.observation_space.seed(0)
     return Policy.of(Actor(spec, config_for(spec, "model.previous_action=true", *options).model)), env.observation_space
 
@@ -28,7 +28,7 @@ def policy_for(sees, does, *options):
 def draw(policy, space, *leading):
     """Observations `[*leading, ...]`, by dotted name."""
     samples = [flatten(space.sample()) for _ in range(int(np.prod(leading)))]
-    parts = each(lambda *parts: np.reshape(parts, (*leading, *np.shape(parts[0]))), *samples)
+    parts = map_parts(lambda *parts: np.reshape(parts, (*leading, *np.shape(parts[0]))), *samples)
     return parts.get("", parts)
 
 
@@ -38,7 +38,8 @@ def test_labels_become_one_hot_from_their_own_start():
 
 def test_channels_last_and_first_are_the_same_picture_and_are_standardised():
     pixels = torch.tensor([[10.0, 20, 30], [2, 4, 8]])
-    last, first = ConvEncoder((9, 11, 3), "last", 5, pixels), ConvEncoder((3, 9, 11), "first", 5, None)
+    last, first = ConvEncoder((9, 11, 3), "last", 5), ConvEncoder((3, 9, 11), "first", 5)
+    last.pixels.copy_(pixels)
     first.layers = last.layers
     images = torch.randint(50, (4, 9, 11, 3), dtype=torch.uint8)
     assert_close(last(images), first(((images - pixels[0]) / pixels[1]).permute(0, 3, 1, 2)))
@@ -55,7 +56,7 @@ def test_any_leading_shape_equals_frame_by_frame(sees, batch_shape):
         carry = network.initial_carry()
         for step in range(3):
             at = (*row, slice(step, step + 1))
-            output, carry = network(each(lambda part, at=at: part[at], frames), actions[at], carry, first[at])
+            output, carry = network(map_parts(lambda part, at=at: part[at], frames), actions[at], carry, first[at])
             assert_close(output, whole[at], atol=1e-4, rtol=1e-4)
 
 
@@ -74,7 +75,7 @@ def test_a_depth_image_with_a_vector_acts_row_by_row_for_any_batch_shape(does, b
     for row in list(np.ndindex(batch_shape))[:3]:
         alone = policy.initial_carry()
         for observation, together in zip(steps, actions, strict=True):
-            action, alone = policy.act(each(lambda part, row=row: part[row], observation), alone)
+            action, alone = policy.act(map_parts(lambda part, row=row: part[row], observation), alone)
             assert np.array_equal(action, together[row])
 
 
@@ -117,7 +118,7 @@ def test_an_ensemble_with_resets_under_vmap_equals_a_loop_and_so_do_its_gradient
         for row in range(50):
             cuts = sorted({0, *first[row].nonzero()[:, 0].tolist()})
             for at in ((row, slice(start, stop)) for start, stop in zip(cuts, [*cuts[1:], 11], strict=True)):
-                piece = each(lambda part, at=at: part[at], frames)
+                piece = map_parts(lambda part, at=at: part[at], frames)
                 pieces.append(member(piece, actions[at], member.initial_carry(), None)[0].sin().sum(-1))
         alone = torch.cat(pieces).reshape(50, 11)
         alone.sum().backward()

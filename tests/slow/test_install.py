@@ -19,7 +19,7 @@ def test_an_installed_copy_trains(source):
     installed = python("-m", "pip", "install", "--no-deps", "--target", site, package)
     assert installed.returncode == 0, installed.stderr
 
-    where = python("-c", "from rrl.app.catalog import CONFIG_DIR; print(CONFIG_DIR)", PYTHONPATH=str(site))
+    where = python("-c", "from rrl.registry import CONFIG_DIR; print(CONFIG_DIR)", PYTHONPATH=str(site))
     assert Path(where.stdout.strip()) == site / "rrl" / "configs"
     done = python(site / "bin" / "rrl", "train", "env=cartpole-mixed", "out=run", *QUICK, PYTHONPATH=str(site))
     assert done.returncode == 0, done.stderr

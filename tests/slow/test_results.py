@@ -6,7 +6,7 @@ import pytest
 
 import rrl
 from helpers import as_rows, play, result_of, shared, write_hdf5
-from rrl.envs.scripted import swing_up
+from rrl.data.sources.generate import swing_up
 
 pytestmark = pytest.mark.slow
 SEEDS = [0, 1, 2]

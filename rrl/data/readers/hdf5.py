@@ -7,20 +7,17 @@ from typing import Any
 import h5py
 import numpy as np
 
-from rrl.data import checks
-from rrl.data.blocks import BLOCK_VALUES, held_type
-from rrl.data.capacity import require_room
-from rrl.data.episodes import Dataset
-from rrl.data.rows import Rows, Tables, doubts, find_episodes
-from rrl.errors import UserError, first_line, require
-from rrl.observations import each, flatten
-from rrl.storage import sha256
+from rrl.core import UserError, first_line, require, sha256
+from rrl.core.observations import flatten, map_parts
+from rrl.data import BLOCK_VALUES, Dataset, require_memory, storage_dtype
+from rrl.data.prepare import Rows, RowSources, episode_end_warnings, find_episodes
+from rrl.data.readers import checks
 
 REQUIRED = ("observations", "actions", "rewards", "terminals")
 OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
 
 
-def opens(path: Path) -> bool:
+def is_complete_hdf5(path: Path) -> bool:
     """Whether the file is there and whole. HDF5 records its own length, so a cut file does not open."""
     try:
         h5py.File(path, "r").close()
@@ -34,7 +31,7 @@ def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:
         with h5py.File(path, "r") as file:
             entries, notes = _entries(path, file), list[str]()
             held = flatten({name: entries[name] for name in REQUIRED}).values()
-            require_room(path, sum(math.prod(entry.shape) * held_type(entry.dtype).itemsize for entry in held))
+            require_memory(path, sum(math.prod(entry.shape) * storage_dtype(entry.dtype).itemsize for entry in held))
             episodes = find_episodes(_rows(path, entries), time_limit, notes)
             columns: dict[str, list[str]] = {"used": [], "ignored": []}
             for key in file:
@@ -44,7 +41,11 @@ def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:
         raise UserError(f"{path} cannot be read ({first_line(error)}). If it is cut, copy it again.") from error
     action_type = None if declared is None else "discrete" if np.all(declared) else "continuous"
     return Dataset(
-        episodes, sha256([path]), action_type=action_type, notes=notes + doubts(episodes, time_limit), columns=columns
+        episodes,
+        sha256([path]),
+        action_type=action_type,
+        notes=notes + episode_end_warnings(episodes, time_limit),
+        columns=columns,
     )
 
 
@@ -106,14 +107,16 @@ def _rows(path: Path, entries: dict[str, Any]) -> Rows:
     def flags(name: str) -> np.ndarray:
         return checks.flags(f"{path}: {name}", _array(entries[name]))
 
-    def frames(name: str) -> Tables:
+    def frames(name: str) -> RowSources:
         if isinstance(entries[name], dict):
             return {key: _Frames(f"{path}: {name}.{key}", part, bare=False) for key, part in entries[name].items()}
         return _Frames(f"{path}: {name}", entries[name], bare=True)
 
     observations, actions = frames("observations"), _array(entries["actions"])
     successors = frames("next_observations") if "next_observations" in entries else None
-    if successors is not None and (found := each(np.shape, successors)) != (wanted := each(np.shape, observations)):
+    if successors is not None and (found := map_parts(np.shape, successors)) != (
+        wanted := map_parts(np.shape, observations)
+    ):
         raise UserError(f"{path}: next_observations is {found}, but observations {wanted}.")
     return Rows(
         observations=observations,

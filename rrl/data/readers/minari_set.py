@@ -8,14 +8,12 @@ import gymnasium as gym
 import minari
 import numpy as np
 
-from rrl.data import checks
-from rrl.data.blocks import Growing, held_type
-from rrl.data.capacity import require_room
-from rrl.data.episodes import Dataset, Episodes, ScoreScale
-from rrl.envs.spaces import blank, choices_of, leaves
-from rrl.errors import UserError, first_line, require
-from rrl.observations import each, flatten, named
-from rrl.storage import sha256
+from rrl.core import UserError, first_line, require, sha256
+from rrl.core.observations import flatten, map_parts, named_parts
+from rrl.data import Dataset, Episodes, GrowingArray, ScoreScale, require_memory, storage_dtype
+from rrl.data.prepare import choices_of
+from rrl.data.readers import checks
+from rrl.envs import leaf_spaces, zero_observation
 
 METADATA = "metadata.json"
 
@@ -40,8 +38,10 @@ def read_minari(folder: Path) -> Dataset:
         )
         source = minari.MinariDataset(folder)
         choices_of(source.action_space)  # refuses the kinds that rrl does not take
-        frame = named(blank(source.observation_space)).values()
-        require_room(folder, source.total_steps * sum(part.size * held_type(part.dtype).itemsize for part in frame))
+        frame = named_parts(zero_observation(source.observation_space)).values()
+        require_memory(
+            folder, source.total_steps * sum(part.size * storage_dtype(part.dtype).itemsize for part in frame)
+        )
         episodes = _episodes(folder, source)
         scale = _score_scale(metadata)
     except UserError:
@@ -61,11 +61,11 @@ def read_minari(folder: Path) -> Dataset:
 
 def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
     space, lengths = source.observation_space, []
-    observed = {key: Growing() for key in named(blank(space))}
-    actions, rewards, terminated = Growing(), Growing(), Growing()
+    observed = {key: GrowingArray() for key in named_parts(zero_observation(space))}
+    actions, rewards, terminated = GrowingArray(), GrowingArray(), GrowingArray()
     for episode in source.iterate_episodes():
         name, steps = f"{folder}: episode {episode.id},", len(episode.rewards)
-        given = flatten(episode.observations, whole=leaves(space))
+        given = flatten(episode.observations, whole=leaf_spaces(space))
         for key in observed:
             require(
                 len(given[key]) == steps + 1 and len(episode.actions) == len(episode.terminations) == steps,
@@ -75,13 +75,13 @@ def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
         if steps:
             for key, frames in observed.items():
                 part = checks.numbers(f"{name} observations {key}".rstrip(), given[key])
-                frames.add(part.astype(held_type(part.dtype), copy=False))
+                frames.add(part.astype(storage_dtype(part.dtype), copy=False))
             actions.add(checks.numbers(f"{name} actions", episode.actions))
             rewards.add(checks.scalars(f"{name} rewards", episode.rewards))
             terminated.add(checks.flags(f"{name} terminations", episode.terminations))
             lengths.append(steps)
     require(lengths, f"{folder} holds no steps.")
-    observations = each(Growing.whole, observed.get("", observed))
+    observations = map_parts(GrowingArray.whole, observed.get("", observed))
     if isinstance(space, gym.spaces.Box) and observations.ndim == 1:
         observations = observations[:, None]
     columns = actions.whole(), rewards.whole(), terminated.whole()

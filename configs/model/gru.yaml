@@ -1,2 +1,0 @@
-# Gated recurrent unit.
-name: gru

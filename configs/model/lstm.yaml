@@ -1,2 +1,0 @@
-# Long short-term memory.
-name: lstm

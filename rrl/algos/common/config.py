@@ -1,0 +1,61 @@
+"""The `algo.*` keys that algorithms with an actor or a critic share."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from rrl.config import AlgoConfig, Config, TaskInfo, TrainConfig, setting
+from rrl.core import require
+
+FINE_TUNING_LR_SCALE = 0.1  # at the full learning rate, a good policy gets worse now and then
+IMITATION_PER_ENTRY = 0.4  # the imitation loss is a mean over an action's entries, but Q pulls on each in full
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorConfig(AlgoConfig):
+    actor_lr: float = setting(auto=True, above=0)
+
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        rate = task.by_size(1e-3, 3e-4)
+        if config.train.init_from:
+            rate *= FINE_TUNING_LR_SCALE
+        elif self.needs_data and not task.discrete:
+            rate = task.by_size(3e-3, 1e-3)  # an underfitted clone compounds its errors
+        return super().auto(task, config) | {"algo.actor_lr": rate}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticConfig(AlgoConfig):
+    critic_lr: float = setting(auto=True, above=0)
+    tau: float = setting(auto=True, above=0, at_most=1)  # the target network's Polyak averaging rate
+    standardize_rewards: bool = True  # remove the data's units from the rewards
+    reward_scale: float = setting(0.3, above=0)  # and then multiply them by this
+
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        own = {"algo.critic_lr": task.by_size(1e-3, 3e-4), "algo.tau": task.by_size(0.02, 0.01)}
+        return super().auto(task, config) | own
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiStepConfig(CriticConfig):
+    """For the online algorithms, whose targets may sum several rewards."""
+
+    needs_data = False
+    n_step: int = setting(auto=True, at_least=1)  # rewards that are summed before bootstrapping
+    td_lambda: float | None = setting(None, at_least=0, at_most=1)  # if set, the λ-return over those steps
+
+    def check(self, train: TrainConfig) -> None:
+        require(
+            (self.n_step or 1) <= (train.slice_steps or math.inf),
+            f"algo.n_step cannot look beyond a slice: it must be at most train.seq_len, which is {train.seq_len}.",
+        )
+
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        longest = config.train.slice_steps or 16
+        # Logged actions come from another policy, so a longer return would pull Q towards that policy's value.
+        n_step = longest if self.td_lambda is not None else 1 if config.env.dataset else min(3, longest)
+        return super().auto(task, config) | {"algo.n_step": n_step}
+
+
+def default_imitation(task: TaskInfo) -> float:
+    return round(IMITATION_PER_ENTRY * (1 if task.discrete else task.action_size), 6)

@@ -1,0 +1,126 @@
+"""The base class of the learners, and how one is registered and built."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from rrl.algos.common.config import CriticConfig
+from rrl.algos.common.optim import adam, frozen_copy, gradient_step, polyak_update
+from rrl.config import AlgoConfig, ModelConfig
+from rrl.core import UserError, require
+from rrl.data import Batch, Scales, Spec, Terms
+from rrl.losses import masked_mean, standardize_rewards
+from rrl.nn import Actor, encoders_in
+from rrl.policy import Policy
+from rrl.registry import ALGORITHMS, Algorithm
+
+MIN_Q_STD = 0.01  # a flat critic must not blow up the actor's loss
+AVERAGING = 10  # the averaged policy covers about the last 1 / AVERAGING of the updates
+
+ConfigType = TypeVar("ConfigType", bound=AlgoConfig)
+
+
+class Learner(nn.Module, Generic[ConfigType]):
+    """An algorithm's networks and losses. A subclass is built from `(spec, scales, model, config)`.
+
+    All state must be in parameters and buffers, which is what a checkpoint saves. No method may read a tensor's
+    value, because a GPU would have to wait.
+    """
+
+    actor: Actor
+    updates: Tensor
+    optimizer: torch.optim.Optimizer
+
+    def __init__(self, spec: Spec, scales: Scales, config: ConfigType) -> None:
+        super().__init__()
+        self.spec, self.scales, self.config = spec, scales, config
+        self.average: Actor | None = None
+        self.mean_over_ranks: Callable[[Tensor], Tensor] | None = None  # set during an update under torchrun
+
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        """Each module that is trained, with its learning rate."""
+        raise NotImplementedError
+
+    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+        """The terms to minimise, and further figures to log. Each term detaches what it must not train."""
+        raise NotImplementedError
+
+    def after_step(self, figures: Terms) -> None:
+        """Called after each gradient step, with the detached terms and figures. Target networks move here."""
+
+    def explorer(self) -> Actor:
+        """The network that acts, with its current weights."""
+        return self.actor
+
+    def policy(self) -> Policy:
+        return Policy.of(self.average or self.explorer())
+
+    def update(self, batch: Batch) -> Terms:
+        """One gradient step. Returns the scalars to log."""
+        losses, metrics = self.losses(batch)
+        gradient_step(self.optimizer, losses, self.mean_over_ranks)
+        figures = {name: value.detach() for name, value in (losses | metrics).items()}
+        if self.mean_over_ranks:
+            figures = dict(zip(figures, self.mean_over_ranks(torch.stack(list(figures.values()))), strict=True))
+        if self.average:
+            polyak_update(self.average, self.explorer(), AVERAGING / (AVERAGING + self.updates))
+            self.updates.add_(1)
+        self.after_step(figures)
+        return figures
+
+    def average_weights(self) -> None:
+        """Make the policy a running average of the acting weights. It replaces a decaying learning rate."""
+        self.average = frozen_copy(self.explorer())
+        self.register_buffer("updates", torch.zeros((), dtype=torch.long))
+
+    def set_scales(self, scales: Scales) -> None:
+        """For an online run, whose units are known only after its warm-up."""
+        self.scales = scales
+        for encoder in encoders_in(self):
+            encoder.set_scales(scales)
+
+    def scaled_rewards(self, batch: Batch) -> Tensor:
+        """`[B, T]`, converted from the user's units to the critic's."""
+        config, rewards = cast(CriticConfig, self.config), batch.rewards
+        if config.standardize_rewards:
+            shift, std = self.scales.reward_shift, self.scales.reward_std
+            rewards = standardize_rewards(rewards, batch.terminated, shift, std, config.gamma)
+        return config.reward_scale * rewards
+
+    def batch_mean(self, values: Tensor, mask: Tensor) -> Tensor:
+        """A detached mean over the whole batch, of which each of torchrun's ranks holds only some rows."""
+        mean = masked_mean(values.detach(), mask)
+        return self.mean_over_ranks(mean) if self.mean_over_ranks else mean
+
+    def batch_std(self, values: Tensor, mask: Tensor, at_least: float = MIN_Q_STD) -> Tensor:
+        return (
+            self.batch_mean((values.detach() - self.batch_mean(values, mask)).square(), mask).sqrt().clamp(min=at_least)
+        )
+
+
+def register_algorithm(
+    name: str, config: type[AlgoConfig], continuous: type[Learner] | None = None, discrete: type[Learner] | None = None
+) -> None:
+    """Make `algo=name` available, with a learner for each kind of action that it takes."""
+    learner = continuous or discrete
+    require(learner, f"register_algorithm needs a continuous or a discrete learner for {name}.")
+    ALGORITHMS.add(name, Algorithm(config, continuous, discrete), learner.__module__)
+
+
+def learner_class(config: AlgoConfig, spec: Spec) -> Any:
+    kind = "discrete" if spec.discrete else "continuous"
+    if learner := getattr(ALGORITHMS.get(config.name), kind):
+        return learner
+    others = {name: ALGORITHMS.get(name) for name in sorted(ALGORITHMS.built_in, reverse=True)}
+    fitting = [name for name, it in others.items() if getattr(it, kind) and it.config.needs_data == config.needs_data]
+    raise UserError(
+        f"algo={config.name} cannot take {kind} actions, as these are. Use algo={' or algo='.join(fitting)}."
+    )
+
+
+def make_learner(spec: Spec, scales: Scales, model: ModelConfig, config: AlgoConfig, device: torch.device) -> Learner:
+    learner = learner_class(config, spec)(spec, scales, model, config).to(device)
+    learner.optimizer = adam(learner.learning_rates())
+    return learner

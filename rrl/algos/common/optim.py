@@ -1,0 +1,70 @@
+"""Optimiser steps, target networks and Lagrange multipliers."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rrl.data import Terms
+from rrl.nn import no_autocast
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
+    """One optimiser for several modules, each with its own learning rate. They must be on their device already."""
+    groups: list[dict[str, Any]] = [{"params": list(module.parameters()), "lr": rate} for module, rate in rates]
+    on_meta = any(p.is_meta for group in groups for p in group["params"])  # which has no fused kernel
+    return torch.optim.Adam(groups, fused=not on_meta)
+
+
+def gradient_step(
+    optimizer: torch.optim.Optimizer, losses: Terms, mean_over_ranks: Callable[[Tensor], Tensor] | None = None
+) -> None:
+    """One backward pass for all the losses, and one step of the optimiser."""
+    optimizer.zero_grad()
+    terms = list(losses.values())
+    with no_autocast(terms[0].device):
+        torch.autograd.backward(terms)
+    if mean_over_ranks:
+        gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        flat = mean_over_ranks(torch.cat([gradient.flatten() for gradient in gradients]))
+        for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+            gradient.copy_(mean.view_as(gradient))
+    optimizer.step()
+
+
+def frozen_copy(network: Module) -> Module:
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def polyak_update(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
+    """Move the target's weights a fraction `tau` of the way to the online network's."""
+    for target_weight, weight in zip(target.parameters(), online.parameters(), strict=True):
+        target_weight.lerp_(weight, tau)
+
+
+class Multiplier(nn.Module):
+    """A Lagrange multiplier: a positive loss weight that grows while its constraint is violated."""
+
+    LOG_RANGE = (math.log(1e-6), math.log(1e6))
+
+    def __init__(self, initial: float) -> None:
+        super().__init__()
+        self.log_value = nn.Parameter(torch.tensor(math.log(initial)))
+
+    def forward(self) -> Tensor:
+        return self.log_value.detach().exp()
+
+    def loss(self, violation: Tensor) -> Tensor:
+        """Raises the weight while `violation` is positive, and lowers it otherwise."""
+        return -self.log_value * violation.detach()
+
+    @torch.no_grad()
+    def keep_in_range(self) -> None:
+        """Call after each step: a constraint that cannot be met would otherwise overflow the weight."""
+        self.log_value.clamp_(*self.LOG_RANGE)

@@ -1,1 +1,0 @@
-"""The commands and their configuration: the only package that knows Hydra."""

@@ -1,0 +1,68 @@
+"""`rrl eval` and `rrl.evaluate`."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rrl.config import Config
+from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
+from rrl.core import aligned_rows, require, say
+from rrl.envs import make_env
+from rrl.evaluation import METHODS
+from rrl.play import episode_seeds, video
+from rrl.policy import Policy
+from rrl.training import Method, Task, compute_context, pick_device
+from rrl.workflows import logged_task, open_run, simulator_task
+
+KEYS = ("run", "json", "plugins", "eval.method", "seed", "device", "env.id", "env.kwargs")
+EPISODES_IF_OFF = 20  # for a run that was trained with eval.episodes=0
+
+
+def evaluate(run: str | os.PathLike[str], overrides: Overrides = ()) -> dict[str, Any]:
+    """Evaluate a run folder's policy, or a policy file in one, and return what `rrl eval json=true` prints."""
+    return _evaluate(parse(to_arguments(overrides)) | {"run": os.fspath(run)})[0]
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = parse(arguments)
+    as_json = pop_json(values)
+    report, method = _evaluate(values)
+    print(json.dumps(report) if as_json else aligned_rows(method.describe(report)))
+
+
+def _evaluate(values: dict[str, Any]) -> tuple[dict[str, Any], type[Method]]:
+    name = str(values.setdefault("eval.method", "rollout"))
+    require(name in METHODS, f"eval.method must be {' or '.join(METHODS)}, not {name!r}.")
+    method = METHODS[name]
+    require_only(values, KEYS + method.eval_keys, f"eval eval.method={name}")
+    require(values.get("eval.episodes") != 0, "eval.episodes must be at least 1 here.")
+    pop_json(values)
+    if video_path := (given := values.pop("video", None)) and Path(given).expanduser().absolute():
+        video.prepare(video_path)
+    with redirect_stdout(sys.stderr), ExitStack() as stack:  # simulators print banners
+        folder, config, policy = open_run({"device": "auto"} | values, "eval", needs_simulator=not method.uses_data)
+        config = config.with_values({"eval.episodes": config.eval.episodes or EPISODES_IF_OFF})
+        if method.uses_data:
+            task = logged_task(config, policy.spec, folder, values)
+        else:
+            pick_device(values.get("device", "cpu"))  # policies act on the CPU, but an absent device is still an error
+            task = simulator_task(config, policy.spec, folder)
+        if video_path:
+            _film(policy, config, task, video_path)
+        return method(config, task, stack).report(policy), method
+
+
+def _film(policy: Policy, config: Config, task: Task, path: Path) -> None:
+    """Records the evaluation's first episode, in a simulator of its own."""
+    modes = task.env.metadata.get("render_modes", ()) if task.env else ()
+    require("rgb_array" in modes, f"{config.env.id} draws no pictures to film.")
+    with (
+        compute_context(task.device, 1, config.seed),
+        make_env(str(config.env.id), config.env.kwargs | {"render_mode": "rgb_array"}) as env,
+    ):
+        video.film(policy, env, episode_seeds(config.seed, 1)[0], path)
+    say(f"The first episode is in {path}")

@@ -1,0 +1,55 @@
+"""`rrl export` and `rrl.export`."""
+
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from rrl.config.arguments import parse, require_only
+from rrl.core import aligned_rows, atomic_write, install_line, require
+from rrl.policy import load_policy
+from rrl.registry import load_plugins
+from rrl.runs import RunFolder
+
+KEYS = ("run", "out", "plugins")
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+    """Write a run folder's policy, or a policy file, as an ONNX file, and return its path."""
+    return Path(_export(run, out)["file"])
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = parse(arguments)
+    require_only(values, KEYS, "export")
+    require(values.get("run"), "Name the run, or its policy file: run=FOLDER.")
+    load_plugins(values.get("plugins"))
+    print(aligned_rows(_export(values["run"], values.get("out"))))
+
+
+def _export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None) -> dict[str, str]:
+    """Returns the rows that describe the new file."""
+    source = Path(run).expanduser().absolute()
+    source = source / "policy.pt" if source.is_dir() else source
+    path = Path(out or source.with_suffix(".onnx")).expanduser().absolute()
+    require(path.suffix.lower() == ".onnx", f"out names the new file, so it must end in .onnx, unlike {path.name}.")
+    policy, folder = load_policy(source), RunFolder(source.parent)
+    installed = all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))
+    require(installed, f"rrl export needs the onnx extra. Install it: {install_line('onnx')}")
+    from rrl.deploy.onnx_file import check_against, to_onnx
+
+    by_role = folder.data_columns() if folder.result.is_file() else {}
+    columns = {f"{role}_columns": by_role[role] for role in ("observation", "action") if role in by_role}
+    model = to_onnx(policy, columns)
+    difference = check_against(policy, content := model.SerializeToString())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(content)
+
+    rows = {"file": str(path)}
+    for direction, ports in (("in", model.graph.input), ("out", model.graph.output)):
+        for port in ports:
+            axes = (str(axis.dim_value or "batch") for axis in port.type.tensor_type.shape.dim)
+            rows[f"{direction} {port.name}"] = f"[{', '.join(axes)}]"
+    rows |= {key.replace("_", " "): ", ".join(names) for key, names in columns.items()}
+    return rows | {"checked": f"onnxruntime is within {difference:.1g} of the policy, on random episodes with resets"}

@@ -1,0 +1,139 @@
+"""`rrl inspect`."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rrl.analysis.memory_probe import Errors, probe_memory
+from rrl.analysis.picture import draw_data
+from rrl.analysis.survey import survey
+from rrl.config import Config
+from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
+from rrl.config.check import check
+from rrl.config.compose import Composer
+from rrl.core import aligned_rows, collect_warnings, listing, require, warn
+from rrl.core.observations import map_parts
+from rrl.data.prepare.infer_spec import infer_spec
+from rrl.data.readers.in_memory import saved_data
+from rrl.sweep.plan import key_of
+from rrl.training import compute_context, pick_device
+from rrl.workflows import open_data, optional_simulator
+
+KEYS = ("env", "seed", "out", "json", "plugins")
+# Shares of the variance. A behaviour that is a sharp function of the frame is easier to fit with a history too.
+HELPS = {"next_frame": 0.1, "reward": 0.1, "action": 0.2}
+DETERMINISTIC = 0.2  # about what is left if one action in ten is random
+MAX_WARNINGS, MAX_RANGES = 12, 40
+
+
+def inspect(overrides: Overrides = (), *, data: Any = None) -> dict[str, Any]:
+    """Survey `env.dataset`, or `data` as `rrl.train` takes it, and return what `rrl inspect json=true` prints."""
+    arguments = to_arguments(overrides)
+    if data is None:
+        return json.loads(json.dumps(_report(arguments)[0]))
+    require("env.dataset" not in map(key_of, arguments), "data= and env.dataset both name the data. Give one of them.")
+    with tempfile.TemporaryDirectory() as folder, saved_data(data, Path(folder)) as path:
+        text = json.dumps(_report([*arguments, f"env.dataset={path}"])[0])
+    return json.loads(text.replace(json.dumps(str(path))[1:-1], "data"))  # the temporary file is gone
+
+
+def main(arguments: Sequence[str]) -> None:
+    report, as_json = _report(arguments)
+    print(json.dumps(report) if as_json else _text(report), flush=True)
+    for warning in report["warnings"]:
+        warn(warning)
+
+
+def _report(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
+    """Also returns whether `json=true` is among the arguments."""
+    flags = parse_flags(arguments)
+    require(not flags.cfg, "--cfg is for rrl train.")
+    values = parse(flags.overrides)
+    require_only(values, KEYS, "inspect")
+    as_json, picture = pop_json(values), Path(values.pop("out", None) or "inspect.png").expanduser().absolute()
+    require(picture.suffix.lower() == ".png", f"out names the picture, so it must end in .png, unlike {picture.name}.")
+    config = check(Composer(flags.config_dir).compose(values))
+    require(config.env.dataset, "Name the data: env.dataset=FILE, or a preset such as env=pendulum-mixed.")
+    with redirect_stdout(sys.stderr), collect_warnings() as noted:  # simulators print banners
+        report = _inspect(config, picture)
+    warnings = list(dict.fromkeys(noted))
+    if len(warnings) > MAX_WARNINGS:  # the first are of single cells
+        half = MAX_WARNINGS // 2
+        warnings[half:-half] = [f"{len(warnings) - MAX_WARNINGS:,} more warnings like those are left out."]
+    return report | {"warnings": warnings}, as_json
+
+
+def _inspect(config: Config, picture: Path) -> dict[str, Any]:
+    env = optional_simulator(config.env)
+    dataset = open_data(config.env, env)
+    spec, episodes = infer_spec(dataset, env, config.env.observed, config.env.action_type), dataset.episodes
+    if not dataset.has_rewards:
+        warn("There is no reward column, so only algo=bc can learn. Add it, or name it: env.columns.reward=NAME.")
+    report = {
+        "dataset": config.env.dataset,
+        "episodes": len(episodes.lengths),
+        "steps": len(episodes.rewards),
+        "return_mean": float(episodes.returns.mean()) if dataset.has_rewards else None,
+        "state_shape": map_parts(list, spec.state_shape),
+        "action_type": "discrete" if spec.discrete else "continuous",
+        **survey(dataset, spec),
+        "columns": dataset.columns,
+        "notes": dataset.notes,
+    }
+    with compute_context(pick_device("cpu"), 1, config.seed):
+        memory = probe_memory(episodes, spec)
+    if "action" in memory and (left := min(memory["action"])) < DETERMINISTIC:
+        warn(
+            f"The behaviour is nearly deterministic: the history explains {1 - left:.0%} of the actions' variance. "
+            "The logs say little of other actions, so expect to match it and not to beat it."
+        )
+    picture.parent.mkdir(parents=True, exist_ok=True)
+    draw_data(picture, dataset, report, memory)
+    helps = any(errors.without_history - errors.with_history > HELPS[name] for name, errors in memory.items())
+    return report | {
+        "memory_helps": helps if memory else None,
+        "memory": {name: errors._asdict() for name, errors in memory.items()},
+        "picture": str(picture),
+    }
+
+
+def _text(report: dict[str, Any]) -> str:
+    def span(figures: dict[str, float]) -> str:
+        return "{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**figures)
+
+    ends = "{terminated:,} truly, {truncated:,} cut short; {with_final_observation:,} have their final observation"
+    counts = [f"{label} ({count / report['steps']:.0%})" for label, count in (report["action_counts"] or {}).items()]
+    verdict = {True: "yes", False: "no", None: "the data is too small or too constant to tell"}[report["memory_helps"]]
+    figures = {
+        "data": str(report["dataset"]),
+        "episodes": f"{report['episodes']:,}",
+        "steps": f"{report['steps']:,}",
+        "lengths": span(report["lengths"]),
+        "returns": span(report["returns"]) if report["returns"] else "none",
+        "ends": ends.format(**report["ends"]),
+        "state_shape": str(report["state_shape"]),
+        "actions": report["action_type"] + (f": {listing(counts)}" if counts else ""),
+        "picture": report["picture"],
+    }
+    ranges = list(report["ranges"].items())
+    sections = {
+        "Columns": {role: listing(names) for role, names in report["columns"].items() if names},
+        "Ranges" + f", the first {MAX_RANGES}" * (len(ranges) > MAX_RANGES): {
+            k: span(v) for k, v in ranges[:MAX_RANGES]
+        },
+        f"Does memory help here? {verdict.capitalize()}.": {
+            name.replace(
+                "_", " "
+            ): "{:.1%} of its variance is unexplained by the frame, and {:.1%} by the history".format(*Errors(**errors))
+            for name, errors in report["memory"].items()
+        },
+    }
+    parts = [
+        aligned_rows(figures),
+        *(f"{title}\n{aligned_rows(rows)}".strip() for title, rows in sections.items() if rows or "?" in title),
+    ]
+    return "\n\n".join([*parts, *(["How it was read\n" + "\n".join(report["notes"])] if report["notes"] else [])])

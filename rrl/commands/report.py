@@ -1,0 +1,35 @@
+"""`rrl report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rrl.config.arguments import parse, require_only
+from rrl.core import require, write_text
+from rrl.report.groups import group_runs
+from rrl.report.page import render_page
+from rrl.report.runs import find_runs
+from rrl.report.text import spreadsheet, terminal_table
+
+# How each file begins. One that begins otherwise is somebody's own.
+OPENINGS = {"report.csv": '"run","status","error",', "report.html": '<!doctype html>\n<html lang="en"><head><meta'}
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = parse(arguments)
+    require_only(values, ("runs", "out"), "report")
+    require(values.get("runs"), "Name the folder that holds the runs: runs=FOLDER.")
+    root, out = (Path(values.get(key) or values["runs"]).expanduser().absolute() for key in ("runs", "out"))
+    require(root.is_dir(), f"{root} is not a folder. Name the one that holds the runs.")
+    require(out.suffix not in (".html", ".csv"), "out is the folder that report.html and report.csv go in.")
+    runs = find_runs(root)
+    require(runs, f"There are no runs in {root}, or in any folder below it.")
+    for name, opening in OPENINGS.items():
+        ours = not (out / name).exists() or (out / name).read_bytes().startswith(opening.encode())
+        require(ours, f"{out / name} exists, and is not rrl's. Move it, or choose another folder: out=FOLDER.")
+
+    comparison = group_runs(runs)
+    print(terminal_table(comparison))
+    out.mkdir(parents=True, exist_ok=True)
+    write_text(out / "report.csv", spreadsheet(comparison))
+    write_text(out / "report.html", render_page(comparison, root.resolve().name))
+    print(f"page   {out / 'report.html'}\ntable  {out / 'report.csv'}")

@@ -1,0 +1,121 @@
+"""Chooses the values that the user left null, once the data is open. docs/configuration.md has the table."""
+
+import os
+import secrets
+from collections.abc import Collection
+from typing import Any
+
+from rrl.config import Config, OnlineConfig, TaskInfo
+from rrl.config.arguments import to_override
+from rrl.core import require
+from rrl.registry import ALGORITHMS, MEMORIES
+
+MAX_BATCH_STEPS = 1_000_000
+HOLDOUT = 0.1
+
+
+def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Config:
+    """The final config. `typed` are the keys that the user gave a value on the command line."""
+    require(
+        config.model.state_shape in (None, task.state_shape),
+        f"model.state_shape is {config.model.state_shape}, but ONE frame has shape {task.state_shape}; the sequence "
+        f"length is no part of it. Use model.state_shape={to_override(task.state_shape)}, or leave it out.",
+    )
+    require(config.env.dataset or not config.eval.holdout, "eval.holdout is a share of env.dataset, and there is none.")
+    config = config.with_values(_shared_choices(config, task) | config.algo.auto(task, config), only_nulls=True)
+    config = resolve_online(config, task, typed)
+    config = config.with_values(config.model.auto(task, config), only_nulls=True)
+    require(
+        config.train.slice_steps or config.train.batch_size * task.longest_logged <= MAX_BATCH_STEPS,
+        f"{config.train.batch_size} whole episodes of up to {task.longest_logged:,} steps exceed a batch's limit of "
+        f"{MAX_BATCH_STEPS:,}. Lower train.batch_size, or give train.seq_len a number.",
+    )
+    used = [*config.plugins, *ALGORITHMS.plugin_of(config.algo.name), *MEMORIES.plugin_of(config.model.name)]
+    return config.with_values({"plugins": list(dict.fromkeys(used))})
+
+
+def _shared_choices(config: Config, task: TaskInfo) -> dict[str, Any]:
+    """The choices that hold unless the algorithm makes its own."""
+    narrow = task.small or config.env.light
+    # The id is saved so that a resumed run is the same wandb run. Under wandb's own agent, the agent supplies it.
+    wandb_id = (os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")) or secrets.token_hex(8)
+    return {
+        "model.state_shape": task.state_shape,
+        "model.hidden_size": 64 if narrow else 128,
+        "model.head_sizes": task.by_size([64, 64], [256, 256]),
+        "model.previous_action": task.discrete,
+        "train.batch_size": 8 if not config.train.slice_steps else 32 if narrow else 64,
+        "train.burn_in": 8,
+        "train.steps": task.by_size(10_000, 100_000),
+        "eval.every": task.by_size(1_000, 5_000),
+        "eval.holdout": HOLDOUT if config.eval.episodes and not task.step_limit else 0.0,
+        "logger.id": wandb_id if config.logger.name == "wandb" else None,
+    }
+
+
+WARMUP = 1_000
+REPLAY_FRAMES, REPLAY_BYTES = 1_000_000, 1 << 30
+
+
+def require_training_source(config: Config, typed: Collection[str]) -> None:
+    """Refuse a run that has nothing to learn from, or `typed` keys that it would ignore."""
+    env, algo, offers = config.env, config.algo, "Name a preset, such as env=pendulum-mixed, or env.dataset=FILE."
+    require(env.dataset or (env.id and config.is_online), f"There is no data. {offers}")
+    require(
+        env.dataset or config.train.init_from or not algo.needs_data,
+        f"There is no data for algo={algo.name}. {offers}\n"
+        "To learn online, use algo=sac for continuous actions or algo=dqn for discrete ones.",
+    )
+    require(
+        algo.needs_rewards or not config.is_online,
+        f"algo={algo.name} would only copy itself online. Give it env.dataset, and no online.* keys or "
+        "train.env_steps, or use algo=sac or algo=dqn.",
+    )
+    require(env.id or not config.is_online, "Learning online needs a simulator. Add env.id=ID.")
+    require(
+        not {"train.steps", "train.env_steps"} <= set(typed) or config.train.env_steps is None,
+        "train.steps and train.env_steps both set the run's length. Give one of them.",
+    )
+    for key in typed:
+        require(
+            config.is_online or key == "online.enabled" or not key.startswith(("online.", "train.env_steps")),
+            f"{key} applies to online runs, and this one learns from {env.dataset} alone. "
+            "Leave it out, or start an online run: rrl train with online.enabled=true or train.init_from=RUN.",
+        )
+
+
+def resolve_online(config: Config, task: TaskInfo, typed: Collection[str]) -> Config:
+    """Chooses the null `online.*` keys, and the number of updates where the run's length is in simulator steps."""
+    if not config.is_online:
+        return config.with_values({"online": OnlineConfig(), "train.env_steps": None})
+    for key in ("online.epsilon", "online.epsilon_steps"):
+        require(task.discrete or key not in typed, f"{key} applies to discrete actions only.")
+    require(
+        config.env.dataset or "online.data_share" not in typed or not config.online.data_share,
+        "online.data_share needs data to mix in. Add env.dataset, or leave it out.",
+    )
+    budget = None if "train.steps" in typed else config.train.env_steps
+    one_episode_each = config.env.num_envs * (task.step_limit + 1)
+    values: dict[str, Any] = {
+        "online.enabled": True,
+        "online.warmup": min(WARMUP, budget // 4) if budget else WARMUP,
+        "online.steps_per_update": 4.0 if task.discrete else 1.0,
+        "online.replay_size": max(min(REPLAY_FRAMES, REPLAY_BYTES // task.frame_bytes), one_episode_each),
+        "online.data_share": 0.5 if config.env.dataset else 0.0,
+    }
+    if task.discrete:
+        values |= {"online.epsilon": 0.05, "online.epsilon_steps": 0 if config.train.init_from else 10_000}
+    config = config.with_values(values, only_nulls=True)
+    require(
+        (config.online.replay_size or 0) >= (one_episode_each if task.has_time_limit else 2 * config.env.num_envs),
+        f"online.replay_size must hold a whole episode for each of the {config.env.num_envs} simulators. "
+        f"Use {one_episode_each} or more.",
+    )
+    return with_step_budget(config, budget)
+
+
+def with_step_budget(config: Config, env_steps: int | None) -> Config:
+    warmup = config.online.warmup or 0
+    require(not env_steps or env_steps > warmup, f"train.env_steps must be more than online.warmup, which is {warmup}.")
+    steps = config.online.updates_for(env_steps) if env_steps else config.train.steps
+    return config.with_values({"train.env_steps": env_steps, "train.steps": steps})

@@ -1,0 +1,268 @@
+"""The config's schema. configs/rrl.yaml explains the keys outside `algo` and `model`, and holds their defaults.
+
+For those keys, a default in this file is the value for a stored run that predates the key.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar, TypeVar
+
+from rrl.config.fields import Section, Settings, setting
+from rrl.core import UserError, require, suggest
+
+# In the order in which they may claim a column that several `prefix*` patterns match.
+COLUMN_ROLES = (
+    *("reward", "episode", "time", "terminated", "truncated", "start"),
+    *("action", "next_observation", "observation"),
+)
+FQE_READINGS = 40  # how often FQE reads its estimate during a fit, and so its smallest number of updates
+Choice = TypeVar("Choice")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvConfig(Section):
+    prefix = "env."
+    id: str | None
+    kwargs: dict[str, Any]
+    dataset: str | None
+    observe: Any
+    observe_sets: dict[str, Any]
+    action_type: str | None = setting(choices=("discrete", "continuous"))
+    d4rl_scale: str | None = setting(choices=("halfcheetah", "hopper", "walker2d"))
+    num_envs: int = setting(4, at_least=1, at_most=4096)
+    vectorization: str = setting("sync", choices=("sync", "async"))
+    columns: dict[str, Any] | None = None
+    ends: str | None = setting(None, choices=("terminated", "truncated"))
+    light: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for role, names in (self.columns or {}).items():
+            require(role in COLUMN_ROLES, f"There is no key env.columns.{role}. {suggest(str(role), COLUMN_ROLES)}")
+            require(
+                all(type(name) in (str, int) for name in as_list(names)),
+                f"env.columns.{role} must be a name, a prefix* or a list of them, not {names}.",
+            )
+        if isinstance(self.observe, str) and self.observe not in self.observe_sets:
+            hint = suggest(self.observe, self.observe_sets) if self.observe_sets else "Only presets define names."
+            raise UserError(f"env.observe={self.observe} is not defined. {hint} A list always works: [0,1] or [image].")
+        seen = self.observed
+        require(
+            seen is None or (isinstance(seen, list) and seen and all(type(entry) in (int, str) for entry in seen)),
+            f"env.observe must be null, a name, or a list of indices or keys such as [0,1], not {seen}.",
+        )
+
+    @property
+    def observed(self) -> list[int | str] | None:
+        return self.observe_sets[self.observe] if isinstance(self.observe, str) else self.observe
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Section):
+    prefix = "train."
+    steps: int = setting(auto=True, at_least=1)
+    batch_size: int = setting(auto=True, at_least=1)
+    seq_len: int | str
+    burn_in: int = setting(auto=True, at_least=0)
+    threads: int | None = setting(at_least=1, at_most=1024)
+    log_every: int = setting(at_least=1)
+    checkpoint_every: int = setting(at_least=1)
+    env_steps: int | None = setting(None, at_least=1)
+    init_from: str | None = None
+    precision: str = setting("float32", choices=("auto", "float32", "bfloat16"))
+    cuda_graph: bool = False
+    stream: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.seq_len == "episode" or (isinstance(self.seq_len, int) and self.seq_len >= 1),
+            f"train.seq_len must be at least 1, or episode; not {self.seq_len!r}.",
+        )
+        require(
+            self.slice_steps or not self.cuda_graph,
+            "train.cuda_graph needs batches of one shape, which train.seq_len=episode does not give. Leave one out.",
+        )
+
+    @property
+    def slice_steps(self) -> int | None:
+        """The trained steps in a slice, or None when training on whole episodes."""
+        return self.seq_len if isinstance(self.seq_len, int) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlineConfig(Section):
+    """All of these are null in an offline run."""
+
+    prefix = "online."
+    enabled: bool | None = None
+    warmup: int | None = setting(None, at_least=0)
+    steps_per_update: float | None = setting(None, at_least=0.001)
+    replay_size: int | None = setting(None, at_least=2)
+    epsilon: float | None = setting(None, at_least=0, at_most=1)
+    epsilon_steps: int | None = setting(None, at_least=0)
+    data_share: float | None = setting(None, at_least=0, below=1)
+
+    def env_steps_for(self, updates: int) -> int:
+        """How many simulator steps are played before that many updates are made."""
+        return (self.warmup or 0) + math.ceil(round(updates * (self.steps_per_update or 1), 6))
+
+    def updates_for(self, env_steps: int) -> int:
+        return max(1, math.floor(round((env_steps - (self.warmup or 0)) / (self.steps_per_update or 1), 6)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalConfig(Section):
+    prefix = "eval."
+    method: str = setting(choices=("rollout", "fqe"))
+    every: int = setting(auto=True, at_least=1)
+    episodes: int = setting(at_least=0)
+    num_envs: int = setting(at_least=1)
+    holdout: float = setting(auto=True, if_absent=0.0, at_least=0, at_most=0.5)
+    updates: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.updates is None or FQE_READINGS <= self.updates < 1e12,
+            f"eval.updates must be a whole number, {FQE_READINGS} or more, not {self.updates}.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoggerConfig(Section):
+    """All keys but the name are for wandb."""
+
+    prefix = "logger."
+    name: str = setting(choices=("local", "wandb", "tensorboard"))
+    project: str | None = None
+    entity: str | None = None
+    group: str | None = None
+    id: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("project", "entity", "group", "id"):
+            require(self.name == "wandb" or getattr(self, key) is None, f"logger.{key} needs logger=wandb.")
+        require(re.fullmatch(r"[\w-]{0,64}", self.id or ""), "logger.id has up to 64 letters, digits, _ and -.")
+
+
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    """What the data and the simulator tell about a task. The automatic values are chosen from it."""
+
+    small: bool  # see `Spec.is_small`
+    discrete: bool
+    action_size: int
+    state_shape: Any
+    longest_logged: int = 0  # steps in the data's longest episode
+    step_limit: int = 0  # the most steps in an episode of the simulator; 0 if there is no simulator
+    has_time_limit: bool = False  # whether that limit is the simulator's own
+    frame_bytes: int = 1
+
+    def by_size(self, small: Choice, large: Choice) -> Choice:
+        return small if self.small else large
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgoConfig(Section):
+    """The `algo.*` keys that every algorithm has."""
+
+    prefix = "algo."
+    needs_data: ClassVar[bool] = True  # false for an algorithm that can learn from a simulator alone
+    needs_rewards: ClassVar[bool] = True
+    name: str
+    gamma: float = setting(0.99, at_least=0, at_most=1)
+    memory_lr_scale: float = setting(auto=True, above=0)  # the memory's learning rate, as a share of the head's
+
+    def check(self, train: TrainConfig) -> None:
+        """Raise `UserError` if these settings conflict with the `train.*` keys."""
+
+    def auto(self, task: TaskInfo, config: "Config") -> dict[str, Any]:
+        """Values by dotted key for the keys that the user left null, in this section or in any other."""
+        return {"algo.memory_lr_scale": task.by_size(1.0, 0.3)}
+
+    def advice(self, task: TaskInfo) -> str:
+        """What to try when the policy's return is far below the data's."""
+        return "staying closer to the data: algo=cql"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(Section):
+    """The `model.*` keys that every memory has."""
+
+    prefix = "model."
+    has_memory: ClassVar[bool] = True
+    name: str
+    state_shape: Any = None  # ONE frame as the network sees it; derived when null, checked when given
+    hidden_size: int = setting(auto=True, at_least=1)  # the memory's width
+    num_layers: int = setting(1, at_least=1)  # the memory's depth
+    head_sizes: list[int] = setting(auto=True)  # the widths of each head's layers
+    differences: bool = True  # also input each frame's change from the one before
+    previous_action: bool = setting(auto=True)  # also input the action that led to each frame
+    layer_norm: bool = True  # in the Q heads
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            isinstance(self.state_shape, list | dict | None),
+            "model.state_shape must be a list of whole numbers, such as [2,3], or one for each part by name.",
+        )
+        sizes = self.head_sizes
+        require(
+            sizes is None or (sizes and all(isinstance(size, int) and size > 1 for size in sizes)),
+            "model.head_sizes must list at least one width, each 2 or more, such as [256,256].",
+        )
+
+    def auto(self, task: TaskInfo, config: "Config") -> dict[str, Any]:
+        """Values by dotted key for this memory's own null keys. All other keys of `config` are resolved."""
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Section):
+    """Between `check` and `resolve` the automatic keys are None. After `resolve` nothing changes."""
+
+    algo: AlgoConfig
+    model: ModelConfig
+    env: EnvConfig
+    train: TrainConfig
+    online: OnlineConfig
+    eval: EvalConfig
+    logger: LoggerConfig
+    device: str
+    seed: int = setting(at_least=0, below=2**63)
+    out: str | None
+    plugins: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.algo.check(self.train)
+
+    @property
+    def is_online(self) -> bool:
+        if self.online.enabled is not None:
+            return self.online.enabled
+        return self.env.dataset is None or bool(self.train.env_steps and self.train.init_from)
+
+    def with_values(self, values: Mapping[str, Any], only_nulls: bool = False) -> "Config":
+        """A copy with `values` set by dotted key."""
+        changes: dict[str, Any] = defaultdict(dict)
+        for path, value in values.items():
+            section, _, key = path.rpartition(".")
+            if not only_nulls or getattr(getattr(self, section, self), key) is None:
+                changes[section][key] = value
+        sections = {name: replace(getattr(self, name), **keys) for name, keys in changes.items() if name}
+        return replace(self, **sections, **changes[""])
+
+    def to_settings(self) -> Settings:
+        settings = asdict(self)
+        settings["model"].setdefault("timescale", None)  # config.yaml has this key with every memory
+        return settings

@@ -1,0 +1,44 @@
+"""Observations in parts. A Dict or Tuple is held flat, by dotted names; anything else is one bare array."""
+
+from collections.abc import Callable, Container, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+Observation: TypeAlias = np.ndarray | dict[str, np.ndarray]
+
+Part = TypeVar("Part")
+
+
+def named_parts(parts: Part | dict[str, Part]) -> dict[str, Part]:
+    """A bare part goes by the empty name."""
+    return parts if isinstance(parts, dict) else {"": parts}
+
+
+def map_parts(function: Callable[..., Any], *values: Any) -> Any:
+    """`function` of bare values, or of each part that the first of them has."""
+    if isinstance(values[0], dict):
+        return {name: function(*(value[name] for value in values)) for name in values[0]}
+    return function(*values)
+
+
+def flatten(nested: Any, whole: Container[str] = (), name: str = "") -> dict[str, Any]:
+    """The leaves of mappings and tuples by dotted name. The names in `whole` are leaves whatever they hold."""
+    if name in whole or not isinstance(nested, Mapping | tuple | list):
+        return {name: nested}
+    leaves: dict[str, Any] = {}
+    for key, inner in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
+        leaves |= flatten(inner, whole, f"{name}.{key}" if name else str(key))
+    return leaves
+
+
+def image_layout(shape: Shape, dtype: np.dtype) -> str | None:
+    """Whether an array's channels come `first` or `last`; None if it is no image, such as a stack of vectors."""
+    if len(shape) < 2:
+        return None
+    last = len(shape) > 2 and shape[-1] < min(shape[-3:-1])
+    shortest_side = 5 if dtype == np.uint8 else 8 if len(shape) > 2 else 24
+    if min(shape[-3:-1] if last else shape[-2:]) < shortest_side:
+        return None
+    return "last" if last else "first"

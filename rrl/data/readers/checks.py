@@ -1,0 +1,51 @@
+"""Checks on arrays from a file. Each error names the array and the row."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rrl.core import UserError, refuse_or_warn, require
+
+LARGEST = 1e30  # leaves float32 room for sums and differences
+
+
+def _place(name: str, index: tuple[int, ...], first_row: int = 0) -> str:
+    column = f", column {', '.join(map(str, index[1:]))}" if index[1:] else ""
+    return f"{name}, row {first_row + index[0]}{column} (counting from 0),"
+
+
+def finite(array: np.ndarray, place: Callable[[tuple[int, ...]], str]) -> np.ndarray:
+    """`array` `[N, ...]`, if it is finite. Where faults are only noted, a column's mean stands in for each."""
+    if float(array.min()) > -LARGEST and float(array.max()) < LARGEST:  # false for NaN too
+        return array
+    good = np.abs(array, dtype=np.float64) < LARGEST
+    index = tuple(int(i) for i in np.unravel_index(good.argmin(), good.shape))
+    value = "NaN or empty" if np.isnan(array[index]) else array[index]
+    refuse_or_warn(f"{place(index)} is {value}. Mend the value, or remove its episode.")
+    values = np.where(good, array, 0)
+    if not (values % 1).any():  # a mean would be no label
+        return np.where(good, array, np.take_along_axis(values, good.argmax(0)[None], 0))
+    return np.where(good, array, (values.sum(0) / good.sum(0).clip(min=1)).astype(array.dtype))
+
+
+def numbers(name: str, array: np.ndarray, first_row: int = 0) -> np.ndarray:
+    """`array` `[N, ...]`, once it is known to hold finite numbers."""
+    require(array.dtype.kind in "biuf", f"{name} holds {array.dtype} values, where numbers are needed.")
+    require(array.size, f"{name} is empty.")
+    return finite(array, lambda index: _place(name, index, first_row))
+
+
+def scalars(name: str, array: np.ndarray) -> np.ndarray:
+    """`[N]` numbers from `[N]` or `[N, 1]`."""
+    require(array.size == len(array), f"{name} has shape {array.shape}, but needs one value a step.")
+    return numbers(name, array.reshape(len(array)))
+
+
+def flags(name: str, array: np.ndarray) -> np.ndarray:
+    """`[N]` Booleans from zeros and ones of any type."""
+    array = scalars(name, array)
+    other = (array != 0) & (array != 1)
+    if other.any():
+        row = int(other.argmax())
+        raise UserError(f"{_place(name, (row,))} is {array[row]}, but a flag must be 0 or 1.")
+    return array.astype(bool)

@@ -1,0 +1,94 @@
+"""Tables that are already in memory: what a plug-in's reader returns, or what `data=` holds."""
+
+import hashlib
+import io
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from rrl.core import UserError, atomic_write, first_line, require
+from rrl.data.readers.tables.files import TableFile, as_column, flatten_structs
+from rrl.registry import READERS
+
+
+def register_reader(extension: str, read: Callable[[Path], Any]) -> None:
+    """Make `env.dataset` accept files that end in `extension`.
+
+    `read` takes the path, and returns a dict of arrays or a data frame with one row for each step. rrl then finds
+    the columns' roles and the episodes as it does for a CSV file.
+    """
+
+    def open_table(path: Path, mapping: Mapping[str, Any]) -> TableFile:
+        if isinstance(data := read(path), Mapping):
+            columns = {name: as_column(array) for name, array in as_arrays(data, str(path)).items()}
+        else:
+            table = flatten_structs(as_arrow_table(data, str(path)))
+            columns = {name: table[name].combine_chunks() for name in table.column_names}
+        return TableFile(list(columns), 0, 0, lambda used: iter([{name: columns[name] for name in used}]))
+
+    READERS.add(extension.lstrip(".").lower(), open_table, read.__module__)
+
+
+def as_arrays(data: Mapping[Any, Any], source: str) -> dict[str, np.ndarray]:
+    arrays = {}
+    for name, values in data.items():
+        try:
+            array = np.asarray(values)
+            array = np.array(array.tolist()) if array.dtype == object else array  # such as pandas' text and lists
+        except ValueError as error:
+            raise UserError(f"{source}: the rows of {name} differ in shape. Lay the episodes end to end.") from error
+        require(
+            array.dtype != object,
+            f"{source}: {name} must be an array of numbers or text, with no None or dict in it. For observations in "
+            "parts, write an HDF5 file as docs/datasets.md describes.",
+        )
+        arrays[str(name)] = array
+    return arrays
+
+
+def as_arrow_table(frame: Any, source: str) -> pa.Table:
+    require(
+        hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__dataframe__"),
+        f"{source} must be a dict of arrays or a data frame, not {type(frame).__name__}. A path goes in env.dataset.",
+    )
+    try:
+        return pa.table(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise UserError(f"{source} cannot be read as a table: {first_line(error)}.") from error
+
+
+@contextmanager
+def saved_data(data: Any, folder: Path) -> Iterator[Path]:
+    """Yields the file in `folder`. If the block fails and has left nothing else there, the file is removed again."""
+    suffix, content = _serialize(data)
+    # The same data gets the same name, so a sweep that is run again finds its jobs, and no other file is replaced.
+    path = folder / f"data-{hashlib.sha256(content).hexdigest()[:10]}.{suffix}"
+    new_folders = [parent for parent in (folder, *folder.parents) if not parent.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    before = {*folder.iterdir()}
+    with atomic_write(path) as file:
+        file.write(content)
+    del content
+    try:
+        yield path
+    except BaseException:
+        if path not in before and {*folder.iterdir()} == {path, *before}:
+            path.unlink()
+            with suppress(OSError):  # another run may have started below the same parent
+                for parent in new_folders:
+                    parent.rmdir()
+        raise
+
+
+def _serialize(data: Any) -> tuple[str, memoryview]:
+    buffer = io.BytesIO()
+    if isinstance(data, Mapping):
+        np.savez(buffer, **cast(dict[str, Any], as_arrays(data, "data")))
+        return "npz", buffer.getbuffer()
+    parquet.write_table(as_arrow_table(data, "data"), buffer)
+    return "parquet", buffer.getbuffer()

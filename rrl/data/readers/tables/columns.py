@@ -1,0 +1,145 @@
+"""Which of a table's columns play which role: by the user's word, or else by their names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from rrl.config import COLUMN_ROLES, as_list
+from rrl.core import UserError, listing, require, suggest
+
+Roles: TypeAlias = dict[str, list[str]]
+
+# Without separators, and the preferred one first.
+SINGLE = {
+    "reward": "nextreward reward rewards rew rews r",
+    "time": "step steps timestep timesteps stepid stepidx stepindex stepnumber episodestep frameindex "
+    "transitionnumber iteration time t timestamp timestamps datetime",
+    "terminated": "nextterminated terminated terminal terminals termination terminations isterminal",
+    "truncated": "nexttruncated truncated truncation truncations timeout timeouts timelimittruncated",
+    "done": "nextdone done dones isdone",
+    "start": "episodestart episodestarts isfirst newepisode",
+    "end": "episodeterminal episodeterminals episodeend episodeends islast",
+}
+# All that are there make the id, as each simulator may count its own episodes.
+IDS = r"(episode|ep|traj|trajectory|env|worker)(ids?|idx|index|no|num|number)?|(eps|run|mdp)(ids?|idx|index)|episodes"
+STEMS = {
+    "observation": ["observations?|obs", "states?", "[os](?=_?[0-9]|$)"],
+    "action": ["actions?|acts?", "a(?=_?[0-9]|$)"],
+}
+NEXT, BEFORE = r"^(next|new)_?|_?(next|after|tp1|prime)(?=_|$)", r"_before(?=_|$)"
+ABOUT_AN_ACTION = "(log)?prob(ability|abilitie)?|logp|logit|mask|dist|distribution|name|entropy"
+SEVERAL = ("observation", "next_observation", "action", "episode")
+
+
+def normalize_name(name: str) -> str:
+    """`Next Obs[0]` is `next_obs_0`."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def matching_columns(pattern: str, names: Sequence[str]) -> list[str]:
+    """The `names` that a name or a `prefix*` stands for, in whatever letter case."""
+    if pattern in names:
+        return [name for name in names if name == pattern]
+    if not pattern.endswith("*"):
+        return [name for name in names if normalize_name(name) == normalize_name(pattern) != ""]
+    prefix = normalize_name(pattern[:-1] + "x")[:-1]  # keeps a separator at its end
+    return _by_number([name for name in names if normalize_name(name).startswith(prefix) and name.strip()])
+
+
+def count_known(names: Sequence[str], mapping: Mapping[str, Any]) -> int:
+    """How much a row looks like a header."""
+    mapped = {
+        name
+        for value in mapping.values()
+        for pattern in as_list(value)
+        for name in matching_columns(str(pattern), names)
+    }
+    return len(mapped.union(*_conventional(names).values()))
+
+
+def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) -> Roles:
+    """The columns of each role that has any."""
+    given = {role: list(map(str, as_list(mapping[role]))) for role in COLUMN_ROLES if mapping.get(role) is not None}
+    taken = {
+        name for patterns in given.values() for p in patterns if p[-1:] != "*" for name in matching_columns(p, names)
+    }
+    roles, successors = dict[str, list[str]](), _successors(names)
+    for role, patterns in given.items():
+        roles[role] = []
+        for pattern in patterns:
+            found = [name for name in matching_columns(pattern, names) if pattern[-1:] != "*" or name not in taken]
+            if role == "observation":
+                later = set(map(successors.get, found))
+                found = [name for name in found if name not in later]
+            require(found, f"env.columns.{role} has {pattern}, but {file} has no such column. {_offer(pattern, names)}")
+            roles[role] += found
+        taken |= set(roles[role])
+    if "start" not in roles and (starts := _conventional(roles.get("episode", [])).get("start")):
+        roles["start"], roles["episode"] = starts, []
+    roles = _conventional([name for name in names if name not in taken]) | roles
+    if "next_observation" not in given:
+        following = [successors.get(name, "") for name in roles["observation"]]
+        roles["next_observation"] = following if all(following) and taken.isdisjoint(following) else []
+
+    for role in ("observation", "action"):
+        if not roles.get(role):
+            raise UserError(
+                f"{file} has no column with a name like {role} or {role}_0; it has {listing(names)}.\n"
+                f"Name them: env.columns.{role}=[first,second] or env.columns.{role}=prefix*."
+            )
+    for role, found in roles.items():
+        require(role in SEVERAL or len(found) < 2, f"{file} has {listing(found)} for one {role}. Keep or map one.")
+        keys = [normalize_name(name) if role not in given else name for name in found]
+        require(len(set(keys)) == len(keys), f"{file} has a name twice among {listing(found)}. Rename one.")
+    return {role: found for role, found in roles.items() if found}
+
+
+def _offer(pattern: str, names: Sequence[str]) -> str:
+    return suggest(pattern, names) if len(names) < 30 else f"It has {listing(names)}."
+
+
+def _conventional(names: Sequence[str]) -> Roles:
+    joined = [(name, normalize_name(name).replace("_", "")) for name in names]
+    roles = {"episode": [name for name, key in joined if re.fullmatch(IDS, key)]}
+    for role, words in SINGLE.items():
+        roles[role] = next(filter(None, ([name for name, key in joined if key == word] for word in words.split())), [])
+
+    later = set(_successors(names).values())
+
+    def family(stem: str, ending: str) -> list[str]:
+        return _by_number(
+            [name for name in names if re.fullmatch(f"({stem}){ending}", normalize_name(name)) and name not in later]
+        )
+
+    observations = (family(stem, "([0-9_].*)?") for stem in STEMS["observation"])
+    several = f"([0-9_](?!(.*_)?({ABOUT_AN_ACTION})s?(_|$)).*)"
+    actions = (family(stem, "_?[0-9]*" if family(stem, "") else several) for stem in STEMS["action"])
+    return roles | {"observation": next(filter(None, observations), []), "action": next(filter(None, actions), [])}
+
+
+def _successors(names: Sequence[str]) -> dict[str, str]:
+    """For each column that has one, the column with its value a step later."""
+
+    def stem(name: str, marks: str) -> str:
+        return re.sub(r"^(observations?|obs|states?)_?", "obs", re.sub(marks, "", normalize_name(name)))
+
+    keys = set(map(normalize_name, names))
+
+    def is_later(name: str) -> bool:
+        key = normalize_name(name)
+        second = key[-1:] == "2" and key[:-1] in keys and not {f"{key[:-1]}1", f"{key[:-1]}3"} & keys
+        return second or name.rstrip().endswith(("'", "_")) or bool(re.search(NEXT, key))
+
+    later = {
+        stem(name, NEXT if re.search(NEXT, normalize_name(name)) else "2$"): name for name in names if is_later(name)
+    }
+    return {
+        name: later[key] for name in names if later.get(key := stem(name, BEFORE), name) != name and not is_later(name)
+    }
+
+
+def _by_number(names: list[str]) -> list[str]:
+    """obs_2 comes before obs_10 however the file has them. Names that differ in more keep the file's order."""
+    if len({re.sub("[0-9]+", "", normalize_name(name)) for name in names}) > 1:
+        return names
+    return sorted(names, key=lambda name: list(map(int, re.findall("[0-9]{1,18}", name))))

@@ -1,0 +1,85 @@
+"""D4RL's MuJoCo files: their names, reference returns, cache and download."""
+
+import os
+import shutil
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from filelock import FileLock
+from tqdm import tqdm
+
+from rrl.core import UserError, first_line
+from rrl.data import ScoreScale
+from rrl.data.readers.hdf5 import is_complete_hdf5
+from rrl.data.sources.generate import local_offer
+
+DEFAULT_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
+TIMEOUT = 8.0  # seconds of silence from the server
+SCALES = {
+    "halfcheetah": ScoreScale("D4RL's halfcheetah scale", -280.178953, 12135.0),
+    "hopper": ScoreScale("D4RL's hopper scale", -20.272305, 3234.3),
+    "walker2d": ScoreScale("D4RL's walker2d scale", 1.629008, 4592.3),
+}
+_QUALITIES = ("random", "medium", "expert", "medium-replay", "medium-expert", "full-replay")
+TASK_OF = {f"{task}-{quality}-v2": task for task in SCALES for quality in _QUALITIES}
+
+
+def fetch_d4rl(name: str) -> Path:
+    """The file of `name`, from the cache that D4RL's own package uses; downloaded if absent or cut."""
+    folder = Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
+    path = folder / f"{name.removesuffix('-v2').replace('-', '_')}-v2.hdf5"
+    if is_complete_hdf5(path):
+        return path
+    url = f"{os.environ.get('RRL_D4RL_URL', DEFAULT_URL).rstrip('/')}/{path.name}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{path.name}.lock"):
+            if not is_complete_hdf5(path):  # another run may have fetched it meanwhile
+                _download(url, path)
+    except (OSError, HTTPException, ValueError) as error:
+        raise UserError(
+            f"Could not download {url} ({first_line(error)}).\n"
+            f"Run again to continue, set RRL_D4RL_URL to a mirror, {local_offer(name)}or put {path.name} in {folder}"
+        ) from error
+    return path
+
+
+def _download(url: str, path: Path) -> None:
+    partial = path.with_name(f"{path.name}.part")
+    partial.touch()
+    while True:
+        before = partial.stat().st_size
+        try:
+            _continue(url, partial)
+            break
+        except (OSError, HTTPException):
+            if partial.stat().st_size <= before:  # try again only while attempts gain ground
+                raise
+    if not is_complete_hdf5(partial):
+        partial.unlink()
+        raise OSError("what the server sent is not a whole HDF5 file")
+    partial.replace(path)
+
+
+def _continue(url: str, partial: Path) -> None:
+    """Append what `partial` still lacks."""
+    have = partial.stat().st_size
+    try:
+        response = urlopen(Request(url, headers={"Range": f"bytes={have}-"} if have else {}), timeout=TIMEOUT)
+    except HTTPError as error:
+        if error.code == 416:  # nothing lies beyond what we have
+            return
+        raise
+    have = have if response.status == 206 else 0  # a server may ignore the range and send it all
+    length = response.headers.get("Content-Length")
+    total = have + int(length) if length else None
+    with (
+        response,
+        partial.open("ab" if have else "wb") as file,
+        tqdm.wrapattr(file, "write", total=total, initial=have, desc=partial.stem) as counted,
+    ):
+        shutil.copyfileobj(response, counted)
+    if total is not None and partial.stat().st_size < total:
+        raise ConnectionError("the connection was cut")

@@ -1,0 +1,152 @@
+"""A policy as an ONNX graph of one step, with its mask, scales and carry inside. docs/export.md is its contract."""
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from rrl.core import DivergedError
+from rrl.core.observations import Shape, named_parts
+from rrl.data import ContinuousActions, MultiDiscreteActions
+from rrl.nn import deterministic_action
+from rrl.policy import Policy
+
+FORMAT_VERSION, OPSET = 1, 18
+CHECK_ROWS, CHECK_STEPS, TOLERANCE = 3, 100, 1e-4
+
+
+def _inputs(policy: Policy) -> dict[str, Shape]:
+    """The whole of a bare observation; of one in parts, those that the policy sees."""
+    shapes = named_parts(policy.spec.observation_shape)
+    return {f"observation.{name}".rstrip("."): shapes[name] for name in named_parts(policy.spec.frame_shape)}
+
+
+class _Step(nn.Module):
+    """The carry is one flat float32 row, so that a control loop need not know what it holds."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.spec, self.network = policy.spec, policy.network().requires_grad_(False)
+        self.shapes = {name: tuple(part.shape) for name, part in policy.initial_carry().items()}
+        self.sizes = {name: math.prod(shape) for name, shape in self.shapes.items() if math.prod(shape)}
+
+    def forward(self, parts: list[Tensor], carry: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        spec, rows = self.spec, carry.shape[0]
+        held = {name: carry.new_zeros(rows, *shape) for name, shape in self.shapes.items()}
+        for name, piece in zip(self.sizes, carry.split(list(self.sizes.values()), 1), strict=True):
+            held[name] = piece.reshape(rows, *self.shapes[name])
+        before, held["started"] = held.pop("action")[:, None], held["started"] > 0
+        raw = {name: part[:, None] for name, part in zip(named_parts(spec.frame_shape), parts, strict=True)}
+        first = first | ~held["started"]  # a carry of zeros stands for the memory's initial carry, whatever that is
+        output, held = self.network(
+            spec.prepare(raw.get("", raw)), before.long() if spec.discrete else before, held, first[:, None]
+        )
+        held["action"] = deterministic_action(spec, output[:, 0])
+        return self._decoded(held["action"]), torch.cat(
+            [held[name].float().reshape(rows, size) for name, size in self.sizes.items()], 1
+        )
+
+    def _decoded(self, action: Tensor) -> Tensor:
+        """A single choice stays a position, since torch cannot hold labels that are text."""
+        actions = self.spec.actions
+        if isinstance(actions, ContinuousActions):
+            return actions.to_user_units(action)
+        if isinstance(actions, MultiDiscreteActions) and len(actions.branches) > 1:
+            return (action + torch.tensor(actions.starts)).reshape(-1, *actions.shape)
+        return action
+
+
+def to_onnx(policy: Policy, about: dict[str, Any]) -> onnx.ModelProto:
+    """`about` goes into the file's metadata."""
+    step, inputs, batch = _Step(policy).eval(), _inputs(policy), {0: torch.export.Dim("batch")}
+    example = (
+        [torch.zeros(2, *shape) for shape in inputs.values()],
+        torch.zeros(2, sum(step.sizes.values())),
+        torch.zeros(2, dtype=torch.bool),
+    )
+    labelled = policy.spec.discrete and len(policy.spec.choices.branches) == 1
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # all are of torch's own internals
+        program = torch.onnx.export(
+            step,
+            example,
+            input_names=[*inputs, "carry", "first"],
+            output_names=["position" if labelled else "action", "next_carry"],
+            dynamic_shapes=([batch] * len(inputs), batch, batch),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program
+    model = program.model_proto
+    if labelled:
+        labels = policy.spec.actions.decode(np.arange(policy.spec.actions.size))
+        table = onnx.numpy_helper.from_array(labels.astype(object) if labels.dtype.kind == "U" else labels, "labels")
+        model.graph.initializer.append(table)
+        model.graph.node.append(onnx.helper.make_node("Gather", ["labels", "position"], ["action"]))
+        model.graph.output[0].CopyFrom(
+            onnx.helper.make_tensor_value_info("action", table.data_type, ["batch", *labels.shape[1:]])
+        )
+    for node in model.graph.node:
+        node.ClearField("metadata_props")  # stack traces, with this machine's paths
+    onnx.helper.set_model_props(
+        model, {key: json.dumps(value) for key, value in ({"format_version": FORMAT_VERSION} | about).items()}
+    )
+    return model
+
+
+def check_against(policy: Policy, content: bytes) -> float:
+    """Steps both through made-up episodes with resets. Returns the largest difference in action or carry."""
+    session, rng = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), np.random.default_rng(0)
+    step, carry, worst = _Step(policy), policy.initial_carry(CHECK_ROWS), 0.0
+    flat, ties = np.zeros((CHECK_ROWS, sum(step.sizes.values())), np.float32), 0
+    for parts in _made_up(step, rng):
+        first = rng.random(CHECK_ROWS) < 0.05
+        action, carry = policy.act(parts.get("", parts), carry, first)
+        theirs, flat = session.run(
+            None, dict(zip(_inputs(policy), parts.values(), strict=True)) | {"carry": flat, "first": first}
+        )
+        ours = torch.cat([carry[name].float().reshape(CHECK_ROWS, -1) for name in step.sizes], 1).numpy()
+        if policy.spec.discrete and (theirs != action).any():  # rounding may tip a tie between two actions
+            flat, ties = ours, ties + 1
+        elif not policy.spec.discrete:
+            worst = np.maximum(worst, np.abs(theirs - action).max() / max(1, np.abs(action).max()))
+        worst = np.maximum(worst, (np.abs(flat - ours) / np.maximum(1, np.abs(ours))).max())
+    if not worst <= TOLERANCE or ties > 1:
+        raise DivergedError(
+            f"The ONNX graph differs from the policy, by {worst:.2g} and in {ties} choices, so it is not written."
+        )
+    return float(worst)
+
+
+def _made_up(step: _Step, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
+    """Observations by part that wander on the data's own scales. Hidden entries are noise."""
+    spec, encoder = step.spec, step.network.encoder
+    mean, deviation, change = (part.numpy() for part in (encoder.frame_mean, encoder.frame_std, encoder.change_std))
+    numbers = mean + deviation * rng.normal(size=(CHECK_ROWS, len(mean)))
+    for _ in range(CHECK_STEPS):
+        numbers = numbers + change * rng.normal(size=numbers.shape)
+        plain, parts = (
+            dict(
+                zip(spec.numbers, np.split(numbers, np.cumsum(list(spec.numbers.values()), dtype=int), 1), strict=False)
+            ),
+            {},
+        )
+        for name, shape in named_parts(spec.frame_shape).items():
+            if name in spec.labels:
+                starts, counts = np.array(spec.labels[name]).T
+                seen = starts + rng.integers(counts, size=(CHECK_ROWS, len(counts)))
+            else:
+                seen = plain[name] if name in plain else rng.integers(256, size=(CHECK_ROWS, *shape))
+            parts[name] = seen.reshape(CHECK_ROWS, *shape).astype(np.float32)
+        if "" in parts and spec.observe:
+            whole = rng.normal(size=(CHECK_ROWS, *named_parts(spec.observation_shape)[""])).astype(np.float32)
+            whole[..., list(spec.observe)], parts = parts[""], {"": whole}
+        yield parts

@@ -1,0 +1,17 @@
+"""The ways to judge a policy: rollouts in a simulator, errors on held-out data, and fitted Q evaluation."""
+
+from rrl.config import Config
+from rrl.core import require
+from rrl.evaluation.fqe.evaluator import FQEEvaluator
+from rrl.evaluation.rollouts import RolloutEvaluator
+from rrl.training import Method
+
+METHODS: dict[str, type[Method]] = {"rollout": RolloutEvaluator, "fqe": FQEEvaluator}
+
+
+def require_method_usable(config: Config) -> None:
+    name = config.eval.method
+    require(
+        config.env.dataset or not METHODS[name].uses_data,
+        f"eval.method={name} judges a policy by logged data, and this run has none. Add env.dataset=FILE.",
+    )

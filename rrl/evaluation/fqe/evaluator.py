@@ -1,0 +1,83 @@
+"""FQE as an `eval.method`: the settings of the fit, and how its result is shown."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from rrl.config import Config, ModelConfig
+from rrl.core import collect_warnings, require, warn
+from rrl.core.observations import map_parts
+from rrl.data import Spec
+from rrl.data.prepare import infer_frames
+from rrl.evaluation.fqe.estimate import FitSettings, fitted_value
+from rrl.nn.memory.mingru import MinGRUConfig, episode_timescale
+from rrl.policy import Policy
+from rrl.training import Method, compute_context, default_threads
+
+UPDATES, UPDATES_ON_LONG_EPISODES = 10_000, 1_500
+ROWS, ROWS_OF_LONG_EPISODES, SHORT_EPISODE, SLICE = 32, 8, 32, 8
+
+
+class FQEEvaluator(Method):
+    key, title, uses_data, periodic = "fqe", "Fitted Q evaluation", True, False
+    eval_keys = ("eval.updates", "algo.gamma", "train.threads", "env.dataset", "env.columns", "env.ends")
+
+    def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> dict[str, Any]:
+        return self.report(policy)
+
+    def report(self, policy: Policy) -> dict[str, Any]:
+        config, task, spec = self.config, self.task, policy.spec
+        assert task.dataset
+        episodes = task.dataset.shaped_as(spec.observation_shape).episodes
+        if spec.observe:  # what the policy does not see may still have affected the behaviour and the rewards
+            example = map_parts(lambda part: np.asarray(part[0]), episodes.observations)
+            spec = infer_frames(example, (task.env or task.dataset).observation_space, None, spec.actions)
+        settings = _fit_settings(config, spec, int(episodes.lengths.max()))
+        settings = settings._replace(updates=config.eval.updates or settings.updates)
+        threads = config.train.threads or default_threads(spec.is_small)
+        with compute_context(task.device, threads, config.seed), collect_warnings() as warnings:
+            result = fitted_value(policy, episodes, spec, settings, task.device)
+        for warning in warnings:
+            warn(warning)
+        return result | {"episodes": len(episodes.lengths), "warnings": warnings}
+
+    @staticmethod
+    def describe(report: dict[str, Any]) -> dict[str, str]:
+        (low, high), episodes = report["value_interval"], report["episodes"]
+        return {
+            "policy's value": f"{report['value']:.4g}, discounted by {report['gamma']:g} from an episode's start",
+            "interval": f"{low:.4g} to {high:.4g}, for sampling error over {episodes:,} episodes and the fit's drift",
+            "not in the interval": "errors of the network, actions that the logs lack, causes that were not logged",
+            "behaviour's value": "{behavior_value:.4g}, or {logged_value:.4g} up to the time limits".format(**report),
+        }
+
+    @staticmethod
+    def summary(result: dict[str, Any], spec: Spec) -> dict[str, str]:
+        text = "{value:.4g}, where the behaviour's is {behavior_value:.4g}"
+        return {"estimated value": text.format(**result["fqe"])} if result["fqe"] else {}
+
+    @staticmethod
+    def objective(result: dict[str, Any]) -> float | None:
+        return (result.get("fqe") or {}).get("value")
+
+    @staticmethod
+    def require_searchable(config: Config, swept: Collection[str]) -> None:
+        require(
+            "algo.gamma" not in swept,
+            "Values under different discounts cannot be compared, so a search by eval.method=fqe must fix algo.gamma.",
+        )
+
+
+def _fit_settings(config: Config, spec: Spec, longest: int) -> FitSettings:
+    """The critic always has a memory, which reaches at least as far back as the policy's was trained to."""
+    train, gamma = config.train, config.algo.gamma
+    shared: dict[str, Any] = {"head_sizes": [128, 128], "previous_action": True}
+    lstm = ModelConfig(name="lstm", hidden_size=64 if spec.is_small else 128, **shared)
+    if longest <= SHORT_EPISODE:
+        return FitSettings(lstm, ROWS, None, 0, gamma, UPDATES)
+    if train.slice_steps:
+        return FitSettings(lstm, ROWS, SLICE, max(SLICE, train.burn_in + train.slice_steps - SLICE), gamma, UPDATES)
+    timescale = episode_timescale(longest)
+    mingru = MinGRUConfig(name="mingru", hidden_size=config.model.hidden_size, timescale=timescale, **shared)
+    return FitSettings(mingru, ROWS_OF_LONG_EPISODES, None, 0, gamma, UPDATES_ON_LONG_EPISODES)

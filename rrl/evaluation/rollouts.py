@@ -1,0 +1,92 @@
+"""Evaluation by whole episodes in the simulator."""
+
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from rrl.config import Config
+from rrl.core import require
+from rrl.data import Spec
+from rrl.envs import simulators
+from rrl.play import episode_seeds, rollout
+from rrl.policy import Policy
+from rrl.runs import data_return
+from rrl.training import Method, Task, compute_context, ranks
+
+
+class RolloutEvaluator(Method):
+    key, title, uses_data, periodic = "returns", "Rollouts", False, True
+    eval_keys = ("video", "eval.episodes", "eval.num_envs", "env.vectorization")
+
+    def __init__(self, config: Config, task: Task, stack: ExitStack) -> None:
+        super().__init__(config, task, stack)
+        count = min(config.eval.num_envs, config.eval.episodes) if task.env and ranks.is_leader() else 0
+        self.envs, self.enabled = stack.enter_context(simulators(config.env, count)), count > 0
+        self.seeds = episode_seeds(config.seed, config.eval.episodes)
+
+    def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> list[float]:
+        with torch.random.fork_rng(devices=[]):  # a simulator may draw from torch's generator
+            return rollout(policy, self.envs, self.seeds, lambda _: check_stop())
+
+    def metrics(self, outcome: list[float]) -> dict[str, float]:
+        mean, scale = self.score(outcome), self.task.score_scale
+        normalized = {"normalized_score": scale.score(mean)} if scale else {}
+        return {"return_mean": mean, "return_std": float(np.std(outcome))} | normalized
+
+    def progress_bar(self, outcome: list[float]) -> dict[str, float | None]:
+        return {"return": self.score(outcome), "data": self.task.data_return}
+
+    def result(self, outcome: list[float]) -> dict[str, Any]:
+        return {"normalized_score": None, **self.metrics(outcome), "episodes": len(outcome)}
+
+    def score(self, outcome: list[float]) -> float:
+        return float(np.mean(outcome))
+
+    def is_current(self, outcome: list[float] | None) -> bool:
+        return len(outcome or ()) == len(self.seeds)
+
+    def report(self, policy: Policy) -> dict[str, Any]:
+        with (
+            compute_context(torch.device("cpu"), 1, self.config.seed),
+            tqdm(total=len(self.seeds), unit="episode", leave=False, disable=None) as bar,
+        ):
+            returns = rollout(policy, self.envs, self.seeds, bar.update)
+        scale = self.task.score_scale
+        about = {
+            "score_scale": scale and scale._asdict(),
+            "env_id": self.config.env.id,
+            "dataset": self.task.data_summary,
+        }
+        return self.result(returns) | {"returns": returns} | about
+
+    @staticmethod
+    def describe(report: dict[str, Any]) -> dict[str, str]:
+        rows = {"policy return": "not evaluated"}
+        if (logged := data_return(report)) is not None:
+            rows["data return"] = f"{logged:.2f}"
+        if report["return_mean"] is not None:
+            played = f"{report['episodes']} episodes of {report['env_id']}"
+            rows["policy return"] = f"{report['return_mean']:.2f} ± {report['return_std']:.2f} over {played}"
+        if report["normalized_score"] is not None:
+            scale = "{name} (0 is {low:g}, 100 is {high:g})".format(**report["score_scale"])
+            rows["normalised score"] = f"{report['normalized_score']:.1f} on {scale}"
+        return rows
+
+    @staticmethod
+    def summary(result: dict[str, Any], spec: Spec) -> dict[str, str]:
+        return RolloutEvaluator.describe(result)
+
+    @staticmethod
+    def objective(result: dict[str, Any]) -> float | None:
+        return result["return_mean"]
+
+    @staticmethod
+    def require_searchable(config: Config, swept: Collection[str]) -> None:
+        require(
+            config.env.id and config.eval.episodes,
+            "A search needs a figure to maximise: a simulator's return (env.id, eval.episodes), or eval.method=fqe.",
+        )

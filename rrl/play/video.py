@@ -1,0 +1,76 @@
+"""Films one episode. Frames go to ffmpeg as they come, so a long episode takes no more memory than a short one."""
+
+import ctypes.util
+import importlib.util
+import itertools
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rrl.core import UserError, first_line, install_line, require
+from rrl.play.player import Player
+from rrl.policy import Exploration, Policy
+
+FORMATS: dict[str, dict[str, Any]] = {
+    ".mp4": {"codec": "libx264", "macro_block_size": 2},  # players need even sides
+    ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None, "macro_block_size": 1},
+}
+DEFAULT_FPS = 30
+
+
+def prepare(path: Path) -> None:
+    """Call it before MuJoCo is imported, which is when it picks a way to draw."""
+    require(path.suffix.lower() in FORMATS, f"video must end in {' or '.join(FORMATS)}, not {path.name!r}.")
+    require(not path.exists(), f"{path} exists. Remove it, or name another file.")
+    require(importlib.util.find_spec("imageio_ffmpeg"), f"A video needs ffmpeg. Install it: {install_line('video')}")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        libraries = [name for name in ("OSMesa", "EGL") if ctypes.util.find_library(name)]
+        os.environ.setdefault("MUJOCO_GL", libraries[0].lower() if libraries else "disable")
+
+
+def film(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
+    """`env` has `render_mode=rgb_array`."""
+    import imageio_ffmpeg
+
+    frames = _frames(policy, env, seed)
+    first, partial = next(frames), path.with_name(f".{path.stem}.partial{path.suffix}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial.touch()  # for a clear error where it cannot be written
+    options = {"fps": env.metadata.get("render_fps") or DEFAULT_FPS, **FORMATS[path.suffix.lower()]}
+    try:
+        size = first.shape[1::-1]
+        with closing(imageio_ffmpeg.write_frames(str(partial), size, ffmpeg_log_level="error", **options)) as writer:
+            writer.send(None)
+            for frame in itertools.chain([first], frames):
+                require(frame.shape == first.shape, "The simulator's pictures change size, so they make no video.")
+                writer.send(frame)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _frames(policy: Policy, env: gym.Env, seed: int) -> Iterator[np.ndarray]:
+    """`[H, W, 3]` bytes, of the start and after each step."""
+    player = Player(policy, [env], iter(()), keep=False)
+    player.start({0: seed})
+    yield _picture(env)
+    while player.step(Exploration()):
+        yield _picture(env)
+
+
+def _picture(env: gym.Env) -> np.ndarray:
+    try:
+        frame = np.asarray(env.render())
+    except Exception as error:
+        remedy = "Without a display, MuJoCo needs OSMesa (libosmesa6) or EGL." if "mujoco" in sys.modules else ""
+        raise UserError(f"The simulator could not draw itself: {first_line(error)}. {remedy}".strip()) from error
+    require(frame.ndim == 3 and frame.shape[2] in (3, 4), "The simulator's render() gives no RGB picture to film.")
+    return np.ascontiguousarray(frame[..., :3], dtype=np.uint8)

@@ -1,0 +1,148 @@
+"""The files of a run. docs/runs.md describes each."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from rrl.core import UserError, load_tensors, require, require_version, save_tensors, shell_argument, write_text
+
+FOLDER_VERSION = 3  # of config.yaml, metrics.jsonl and result.json; the last of them records it
+CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 2
+
+
+NOT_EVALUATED = {"episodes": 0} | dict.fromkeys(("return_mean", "return_std", "normalized_score", "heldout", "fqe"))
+
+
+def data_return(result: dict[str, Any]) -> float | None:
+    return (result.get("dataset") or {}).get("return_mean")
+
+
+def final_figures(result: dict[str, Any]) -> dict[str, float]:
+    """The figures in a result.json that are measured once at the end, and so are not in metrics.jsonl."""
+    return {"fqe_value": estimate["value"]} if (estimate := result.get("fqe")) else {}
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.result = self.path / "result.json"
+        self.policy = self.path / "policy.pt"
+        self.best = self.path / "best.pt"
+        self.checkpoint = self.path / "checkpoint.pt"
+        self.curves = self.path / "curves.png"
+        self.log = self.path / "output.log"  # of a job that runs beside others
+        self._lock: BaseFileLock | None = None
+
+    @classmethod
+    def fresh(cls, label: str) -> "RunFolder":
+        return cls(Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{secrets.token_hex(3)}"))
+
+    @classmethod
+    def existing(cls, path: str | None) -> "RunFolder":
+        require(path, "Name the run: run=FOLDER.")
+        folder = cls(str(path))
+        require(
+            folder.config.is_file() and folder.result.is_file(),
+            f"{folder.path} is not a run: it needs config.yaml and result.json. Name the folder that train printed.",
+        )
+        result = folder.read_result()
+        require("device" in result, f"{folder.path} is a job that failed before training: {result.get('error')}.")
+        return folder
+
+    @property
+    def argument(self) -> str:
+        """`run=...`, ready to paste into a shell."""
+        return shell_argument("run", self.path)
+
+    def require_unused(self) -> None:
+        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        require(nearest.is_dir(), f"{nearest} is a file, so it cannot hold a run. Choose another out.")
+        require(
+            not self.checkpoint.exists(),
+            f"{self.path} already holds a run. Choose another out, or continue it: rrl resume {self.argument}",
+        )
+        for file in (self.config, self.metrics, self.result, self.policy, self.best, self.curves):
+            require(not file.exists(), f"{self.path} already holds a run's {file.name}. Choose another out.")
+
+    @contextmanager
+    def locked(self, wait: bool = False) -> Iterator[None]:
+        """Only one process writes a run. The system frees the lock if that process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock = self._lock or FileLock(self.path / ".lock")  # one object, so that it can be nested
+            held = self._lock.acquire(blocking=wait)
+        except Timeout as error:
+            raise UserError(f"{self.path} holds a run that is still training. Stop it, or wait.") from error
+        with held:
+            yield
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        write_text(self.result, json.dumps(result | {"format_version": FOLDER_VERSION}, indent=2) + "\n")
+
+    def read_result(self) -> dict[str, Any]:
+        try:
+            result = json.loads(self.result.read_bytes())
+            version = int(result["format_version"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(f"{self.result} is damaged, or is not rrl's. Copy the run again.") from error
+        require_version(self.result, version, FOLDER_VERSION)
+        return result
+
+    def data_columns(self) -> dict[str, list[str]]:
+        """The names of the data's columns by role, for a run on a table."""
+        return (self.read_result()["dataset"] or {}).get("columns") or {}
+
+    def status(self) -> str | None:
+        """None where there is no result to read."""
+        with suppress(OSError, UserError):
+            return self.read_result().get("status")
+        return None
+
+    def mark_failed(self, cause: str, config: str) -> None:
+        """Also for a job that has written nothing yet."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not self.config.exists():
+            write_text(self.config, config)
+        unknown = dict.fromkeys(("return_mean", "return_std", "normalized_score", "dataset"))
+        result = self.read_result() if self.status() else {"steps": 0, **unknown}
+        self.write_result(result | {"status": "failed", "error": cause})
+
+    def save_checkpoint(self, content: dict[str, Any]) -> None:
+        save_tensors(self.checkpoint, CHECKPOINT, CHECKPOINT_VERSION, content)
+
+    def load_checkpoint(self) -> dict[str, Any]:
+        return load_tensors(self.checkpoint, CHECKPOINT, CHECKPOINT_VERSION)
+
+
+class MetricsLog:
+    """`metrics.jsonl`: one object for each logged step, and no step twice."""
+
+    def __init__(self, path: Path, step: int) -> None:
+        """Keep the rows up to `step`: later ones, and a line that a kill cut short, will be logged again."""
+        self.path = path
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        try:
+            self.rows = [row for row in map(json.loads, filter(bytes.strip, lines)) if row["step"] <= step]
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(f"{path} has a damaged line. Remove the line, or the file, and run again.") from error
+        self._rewrite()
+
+    def add(self, row: dict[str, Any]) -> None:
+        if self.rows and self.rows[-1]["step"] == row["step"]:  # a resumed run evaluates its last logged step
+            self.rows[-1] |= row
+            self._rewrite()
+        else:
+            self.rows.append(row)
+            with self.path.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+
+    def _rewrite(self) -> None:
+        write_text(self.path, "".join(json.dumps(row) + "\n" for row in self.rows))

@@ -1,0 +1,105 @@
+"""Copies of a run's figures for wandb or TensorBoard. The run folder has them all, so a tracker may fail."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from rrl.core import first_line, install_line, require, say, warn
+from rrl.runs.folder import NOT_EVALUATED, final_figures
+
+WAIT_SECONDS = 30  # for wandb's server, at the start and at the end
+SUMMARY = ("status", "error", "steps", "env_steps", "seconds", "score_scale", "best", "dataset", *NOT_EVALUATED)
+
+
+class Backend(Protocol):
+    def log(self, step: int, figures: dict[str, float]) -> None: ...
+
+    def close(self, result: dict[str, Any]) -> None: ...
+
+
+class Wandb:
+    def __init__(self, folder: Path, settings: dict[str, Any], step: int) -> None:
+        import wandb
+
+        def start(**options: Any) -> Any:
+            return wandb.init(
+                **{key: settings["logger"][key] for key in ("entity", "group", "id")},
+                project=settings["logger"]["project"] or os.environ.get("WANDB_PROJECT", "rrl"),
+                name=folder.name,
+                dir=folder,
+                config=settings,
+                reinit="create_new",  # a caller's own run stays open
+                settings=wandb.Settings(
+                    console="off", quiet=True, init_timeout=WAIT_SECONDS, finish_timeout=WAIT_SECONDS
+                ),
+                **options,
+            )
+
+        if wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
+            self.run = start()
+            return
+        try:
+            require(wandb.run or wandb.login(prompt=False, verify=False), "nobody is logged in")
+            self.run = start(resume="allow")
+        except Exception as error:
+            warn(f"wandb records offline ({first_line(error)}). Upload it later with `wandb login` and `wandb sync`.")
+            self.run = start(mode="offline")
+        else:
+            say(f"wandb: {self.run.url}")
+
+    def log(self, step: int, figures: dict[str, float]) -> None:
+        if step >= self.run.step:  # the server may have steps that a kill took from the checkpoint
+            self.run.log(figures, step=step, commit=True)
+
+    def close(self, result: dict[str, Any]) -> None:
+        self.run.summary.update({key: result.get(key) for key in SUMMARY})
+        self.run.finish(exit_code=int(result["status"] != "finished"))
+
+
+class TensorBoard:
+    def __init__(self, folder: Path, settings: dict[str, Any], step: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # Readers drop what an earlier process logged after the checkpoint.
+        self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=step and step + 1)
+
+    def log(self, step: int, figures: dict[str, float]) -> None:
+        for name, value in figures.items():
+            self.writer.add_scalar(name, value, step)
+        self.writer.flush()
+
+    def close(self, result: dict[str, Any]) -> None:
+        self.log(result.get("steps", 0), final_figures(result))
+        self.writer.close()
+
+
+BACKENDS: dict[str, Callable[[Path, dict[str, Any], int], Backend]] = {"wandb": Wandb, "tensorboard": TensorBoard}
+
+
+class Tracker:
+    """Turns a backend's errors into one warning."""
+
+    def __init__(self, folder: Path, settings: dict[str, Any], step: int) -> None:
+        """`step` is the update that the run starts from."""
+        self.name, self.warned = settings["logger"]["name"], False
+        self.backend = self._try(BACKENDS[self.name], folder, settings, step) if self.name in BACKENDS else None
+
+    def log(self, row: dict[str, Any]) -> None:
+        if self.backend:
+            self._try(self.backend.log, row["step"], {name: value for name, value in row.items() if name != "step"})
+
+    def close(self, result: dict[str, Any]) -> None:
+        if self.backend:
+            self._try(self.backend.close, result)
+
+    def _try(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return action(*arguments)
+        except Exception as error:
+            if not self.warned:
+                missing = isinstance(error, ImportError) and self.name == "tensorboard"
+                remedy = f" Install it: {install_line(self.name)}" if missing else ""
+                warn(f"{self.name} failed ({first_line(error)}). The run goes on, with its local files.{remedy}")
+            self.warned = True
+            return None

@@ -1,0 +1,101 @@
+"""Places a batch of jobs as `hydra/launcher` says: on this machine, on Slurm, or through another Hydra launcher."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, cast
+
+from filelock import FileLock
+from hydra.core.plugins import Plugins
+from omegaconf import DictConfig, OmegaConf
+
+from rrl.core import Interrupted, cause_of, require
+from rrl.sweep.supervisor import JobSpec, Supervisor
+from rrl.sweep.sweepers import hydra_context
+from rrl.training import Signals, usable_cores
+
+SUBMITIT_SHARED_KEYS = (
+    *("timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node"),
+    *("mem_gb", "nodes", "name", "stderr_to_stdout"),
+)
+
+
+def launch(config: DictConfig, jobs: list[JobSpec]) -> list[str | None]:
+    """Runs the jobs. For each, returns what went wrong in the launcher itself, if anything."""
+    options = cast(dict, OmegaConf.to_container(config.hydra.launcher, resolve=True))
+    kind = options.pop("_target_").split(".")[-1]
+    if kind == "BasicLauncher":
+        return _run_locally(jobs, 1, _run_directly)
+    if kind == "JoblibLauncher":
+        count = options["n_jobs"]
+        require(count, "hydra.launcher.n_jobs must not be 0.")
+        return _run_locally(jobs, count if count > 0 else usable_cores() + 1 + count, _run_directly)
+    if kind == "LocalLauncher":
+        workers = usable_cores() // (options["cpus_per_task"] or 1)
+        return _run_locally(jobs, workers, lambda job: _wait_for(_executor("local", options).submit(Supervisor(), job)))
+    if kind == "SlurmLauncher":
+        return [_wait_for(submitted) for submitted in _executor("slurm", options).map_array(Supervisor(), jobs)]
+    launcher = Plugins.instance().instantiate_launcher(hydra_context(), _run_from_hydra_config, config)
+    launcher.launch([[job.encode()] for job in jobs], initial_job_idx=0)
+    return [None] * len(jobs)
+
+
+def _run_locally(jobs: list[JobSpec], workers: int, run: Callable[[JobSpec], str | None]) -> list[str | None]:
+    """A job has its own process, so a worker is only a thread that waits for it."""
+    workers, slots = max(1, min(workers, len(jobs))), SimpleQueue[int]()
+    threads = max(1, min(usable_cores() // workers, int(os.environ.get("OMP_NUM_THREADS") or usable_cores())))
+    for slot in range(workers):
+        slots.put(slot)
+
+    def run_in_slot(job: JobSpec) -> str | None:
+        job = replace(job, slot=slots.get(), threads=threads, log_to_file=workers > 1, sweep_lock=lock.lock_file)
+        try:
+            return None if signals.received else run(job)
+        finally:
+            slots.put(job.slot)
+
+    with (
+        tempfile.TemporaryDirectory(prefix="rrl-sweep-") as scratch,
+        FileLock(Path(scratch, "sweep.lock")) as lock,
+        Signals(on_first=lock.release) as signals,
+    ):
+        if workers == 1:
+            errors = list(map(run_in_slot, jobs))
+        else:
+            from joblib import Parallel, delayed
+
+            errors = Parallel(workers, backend="threading", batch_size=1)(map(delayed(run_in_slot), jobs))
+    if signals.received:
+        raise Interrupted("Stopped and saved.", signals.received)
+    return errors
+
+
+def _run_directly(job: JobSpec) -> None:
+    Supervisor()(job)
+
+
+def _run_from_hydra_config(config: DictConfig) -> None:
+    Supervisor()(JobSpec.decode(config.job[0]))
+
+
+def _executor(cluster: str, options: dict[str, Any]) -> Any:
+    """`options` are the keys of Hydra's submitit launcher. Those that only one cluster has take its name in front."""
+    import submitit
+
+    named = {key if key in SUBMITIT_SHARED_KEYS else f"{cluster}_{key}": value for key, value in options.items()}
+    folder, requeues = named.pop(f"{cluster}_submitit_folder"), named.pop("slurm_max_num_timeout", 0)
+    executor = submitit.AutoExecutor(folder, cluster, slurm_max_num_timeout=requeues)
+    executor.update_parameters(**named)
+    return executor
+
+
+def _wait_for(submitted: Any) -> str | None:
+    """A job that is cancelled or loses its node fails alone."""
+    try:
+        submitted.results()
+    except Exception as error:
+        return cause_of(error)
+    return None

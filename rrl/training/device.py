@@ -1,0 +1,89 @@
+"""Where a run computes: the device, the CPU threads, and the random generators that go with them."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from rrl.core import require
+from rrl.training import ranks
+
+
+def pick_device(name: str) -> torch.device:
+    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", name)
+    require(match, f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    count = 0 if name == "cpu" or not torch.cuda.is_available() else torch.cuda.device_count()
+    if name == "cpu" or (name == "auto" and not count):
+        return torch.device("cpu")
+    if ranks.count() > 1:
+        require(":" not in name, f"device={name} would put all ranks on one GPU. Use device=cuda: each takes its own.")
+        index = int(os.environ.get("LOCAL_RANK", 0))
+        require(index < count, f"Rank {index} has no GPU: this machine has {count}. Start fewer, or use device=cpu.")
+        torch.cuda.set_device(index)  # NCCL sends through the current device
+    else:
+        index = int((match and match[1]) or 0)
+    found = f"only cuda:0 to cuda:{count - 1}" if count else f"no GPU that torch {torch.__version__} can use"
+    require(index < count, f"device={name} is absent: this machine has {found}. Use device=cpu or device=auto.")
+    return torch.device("cuda", index)
+
+
+def device_for_slot(name: str, slot: int) -> str:
+    """The device for the job in a sweep's `slot`: the GPUs take turns, unless `name` picks one."""
+    count = torch.cuda.device_count() if name in ("auto", "cuda") and torch.cuda.is_available() else 0
+    return f"cuda:{slot % count}" if count else name
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads(small: bool) -> int:
+    """Threads that outnumber the free cores are far slower than one, so leave half, unless Slurm has granted them."""
+    share = int(os.environ.get("SLURM_CPUS_PER_TASK") or usable_cores() // 2)
+    return 1 if small else max(1, min(4, share, torch.get_num_threads()))
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the system, and page faults take a third of an update."""
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it accepts
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+
+
+@contextmanager
+def compute_context(device: torch.device, threads: int, seed: int) -> Iterator[None]:
+    """Set torch's threads and seeds for a run, and hand the caller's back afterwards."""
+    keep_freed_memory()
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with seeded(device, seed):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        yield
+
+
+def rng_state(device: torch.device) -> dict[str, Tensor]:
+    state = {"cpu": torch.get_rng_state()}
+    return state | {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else state
+
+
+def restore_rng(state: dict[str, Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"], device)

@@ -1,0 +1,52 @@
+"""Puts off Ctrl-C and SIGTERM until the loop reaches a point where it can save."""
+
+import signal
+import threading
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import Any
+
+from rrl.training import ranks
+
+
+class StopRequested(Exception):
+    pass
+
+
+class Signals:
+    """While entered, the first signal is only noted. A second Ctrl-C stops at once."""
+
+    def __init__(self, on_first: Callable[[], object] = lambda: None) -> None:
+        self.on_first = on_first
+        self.received, self._shared = 0, 0
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> "Signals":
+        if threading.current_thread() is threading.main_thread():  # no other thread may set handlers
+            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self.received == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        if not self.received:
+            self.on_first()
+        self.received = number
+
+    def check(self) -> None:
+        if self.received:
+            raise StopRequested
+
+    def check_all_ranks(self) -> None:
+        """Under torchrun, all ranks stop at the same update, whichever of them got the signal."""
+        if self.share():
+            raise StopRequested
+
+    def share(self) -> int:
+        self._shared = self._shared or ranks.maximum(self.received)
+        self.received = self.received or self._shared
+        return self._shared

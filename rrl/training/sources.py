@@ -1,0 +1,98 @@
+"""`BatchSource`, which is all that the loop knows of where its batches come from, and its implementations."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rrl.algos.common import Learner
+from rrl.config import Config
+from rrl.data import Batch, measure_scales
+from rrl.data.replay import ReplayBuffer
+from rrl.nn import encoders_in
+from rrl.play import Collector
+from rrl.training import ranks
+from rrl.training.updater import to_device
+
+WIDEN_EVERY = 100  # updates
+
+
+class BatchSource:
+    env_steps: int | None = None  # simulator steps so far, if the source plays any
+
+    def sample(self, rows: int) -> Batch:
+        raise NotImplementedError
+
+    def start(self, check_stop: Callable[[], None]) -> None:
+        """Called before a run's first update. It calls `check_stop` often, which raises if the user interrupts."""
+
+    def before_update(self, step: int) -> None:
+        """Called before update number `step`, counted from 1."""
+
+    def metrics(self) -> dict[str, float]:
+        """Figures to log, for the time since the last call."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any] | None:
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restores what `state_dict` returned."""
+
+
+class LoggedSource(BatchSource):
+    def __init__(self, replay: ReplayBuffer) -> None:
+        self.replay = replay
+
+    def sample(self, rows: int) -> Batch:
+        return self.replay.sample(rows)
+
+
+class OnlineSource(BatchSource):
+    """The learner's own play, mixed with `logged` data if there is any."""
+
+    def __init__(self, collector: Collector, logged: ReplayBuffer | None, learner: Learner, config: Config) -> None:
+        self.collector, self.logged, self.learner, self.config = collector, logged, learner, config
+        self.measures_scales = not (logged or config.train.init_from)  # only play can then give the task's units
+        collector.attach(learner.explorer())
+
+    @property
+    def env_steps(self) -> int:  # type: ignore[override]
+        return self.collector.steps
+
+    def start(self, check_stop: Callable[[], None]) -> None:
+        # A random warm-up has its own random stream, so it is the same if it is played again after an interruption.
+        with torch.random.fork_rng(devices=[], enabled=self.measures_scales):
+            torch.default_generator.manual_seed(self.config.seed)
+            played = self.collector.warm_up(check_stop)
+        if self.measures_scales:
+            self.learner.set_scales(ranks.gather(measure_scales(played, self.learner.spec, may_terminate=True))[0])
+            self.collector.attach(self.learner.explorer())
+
+    def before_update(self, step: int) -> None:
+        self.collector.play_until(self.config.online.env_steps_for(step), self.learner.explorer())
+        if self.measures_scales and step % WIDEN_EVERY == 0:
+            batch = self.sample(self.config.train.batch_size)
+            for encoder in encoders_in(self.learner):
+                encoder.widen_scales(to_device(batch, encoder.frame_mean.device))
+            ranks.broadcast(self.learner.state_dict().values())  # a simulator need not be deterministic
+
+    def sample(self, rows: int) -> Batch:
+        ring, share = self.collector.ring, self.config.online.data_share or 0
+        if not self.logged:
+            return ring.sample(rows)
+        if not ring.seq_len:  # in one batch, the source with the longer episodes would have nearly all the steps
+            return (self.logged if torch.rand(()) < share else ring).sample(rows)
+        fresh = math.ceil(rows * (1 - share))
+        parts = [source.sample(count) for source, count in ((ring, fresh), (self.logged, rows - fresh)) if count]
+        return Batch.combine(lambda *tensors: torch.cat(tensors), *parts)
+
+    def metrics(self) -> dict[str, float]:
+        return self.collector.report()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.collector.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.collector.load_state_dict(state)

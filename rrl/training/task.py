@@ -1,0 +1,47 @@
+"""What a run learns from and is judged on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from rrl.config import TaskInfo
+from rrl.core.observations import Observation, map_parts
+from rrl.data import Dataset, ScoreScale, Spec
+from rrl.data.replay import frame_bytes
+from rrl.envs import time_limit, zero_observation
+from rrl.play import step_limit
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: Spec
+    device: torch.device
+    dataset: Dataset | None = None
+    env: gym.Env | None = None  # closed: it only supplies the spaces and the time limit
+    score_scale: ScoreScale | None = None
+    data_summary: dict[str, Any] | None = None  # the `dataset` entry of result.json
+
+    @property
+    def data_return(self) -> float | None:
+        return self.data_summary["return_mean"] if self.data_summary else None
+
+    def info(self) -> TaskInfo:
+        spec, env = self.spec, self.env
+        return TaskInfo(
+            small=spec.is_small,
+            discrete=spec.discrete,
+            action_size=spec.actions.size,
+            state_shape=map_parts(list, spec.state_shape),
+            longest_logged=int(self.dataset.episodes.lengths.max()) if self.dataset else 0,
+            step_limit=step_limit(env) if env else 0,
+            has_time_limit=bool(time_limit(env)),
+            frame_bytes=frame_bytes(spec.tensors(example_observation(env, spec))) if env else 1,
+        )
+
+
+def example_observation(env: gym.Env, spec: Spec) -> Observation:
+    """Zeros in the simulator's types and the spec's shape. A table gives a single number an axis of its own."""
+    return map_parts(np.reshape, zero_observation(env.observation_space), spec.observation_shape)

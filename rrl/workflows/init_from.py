@@ -1,0 +1,126 @@
+"""`train.init_from`: a new run that starts from another run's weights, and so inherits what they depend on."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from torch import Tensor
+
+from rrl.config import Config, Settings, dotted
+from rrl.config.compose import Composer
+from rrl.core import require
+from rrl.data import Dataset, Scales, Spec, Terms, measure_scales
+from rrl.data.prepare import require_data_fits, require_fit
+from rrl.envs import simulators
+from rrl.play import Player, episode_seeds, play
+from rrl.policy import Exploration, load_policy
+from rrl.registry import ALGORITHMS, MEMORIES
+from rrl.runs import RunFolder
+from rrl.training import ranks
+from rrl.workflows.inputs import require_same_columns
+from rrl.workflows.stored_run import stored_config
+
+MAX_INHERITED_UPDATES = 1_000  # with a larger count, the averaged weights would hardly follow the new run
+SCALE_EPISODES = 4
+
+
+def with_inherited(given: Settings, typed: Mapping[str, Any]) -> Settings:
+    """`given` with the source run's settings, if there is a source run."""
+    if not (path := dotted(given).get("train.init_from")):
+        return given
+    for name in ("algo", "model", "env", "online"):
+        require(isinstance(given[name], dict), f"{name} is a group of keys. Set one: {name}.KEY=VALUE.")
+    for key in ("kwargs", "observe_sets"):
+        require(isinstance(given["env"][key], dict), f"env.{key} must be a mapping, such as {{name: value}}.")
+    folder = RunFolder.existing(str(path))
+    return inherit(given, typed, stored_config(folder, {}, to_train=True), folder.path)
+
+
+def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_folder: Path) -> Settings:
+    """For `train.init_from`: `given`, with the source run's values wherever the user chose none."""
+    stored, merged = asdict(source), copy.deepcopy(given)
+    stored["env"]["observe"] = source.env.observed
+    defaults = Composer().compose({})
+    defaults["model"] |= MEMORIES.get(given["model"]["name"]).config.defaults()
+    merged["train"]["init_from"] = str(source_folder)
+
+    def chosen(section: str, key: str) -> bool:
+        was_typed = f"{section}.{key}" in typed or (key == "name" and section in typed)
+        default = ALGORITHMS.get(given["algo"]["name"]).config.defaults() if section == "algo" else defaults[section]
+        return was_typed or given[section].get(key) != default.get(key)
+
+    # The weights mean nothing with another network, other inputs or rewards in other units.
+    reward_keys = [
+        key for key in ("standardize_rewards", "reward_scale") if key in given["algo"].keys() & stored["algo"]
+    ]
+    for section, keys in {"model": stored["model"], "env": ["observe"], "algo": reward_keys}.items():
+        for key in keys:
+            ours, theirs = given[section].get(key), stored[section][key]
+            ours = given["env"]["observe_sets"].get(ours, ours) if key == "observe" and isinstance(ours, str) else ours
+            require(
+                ours == theirs or not chosen(section, key),
+                f"{section}.{key} is {ours}, but the weights of {source_folder} were made for {theirs}. Leave it out.",
+            )
+            merged[section][key] = theirs
+
+    optional = {"env": ["dataset"], "algo": ["gamma"], "train": ["seq_len", "burn_in"]}
+    if not chosen("env", "dataset"):
+        optional["env"] += ["columns", "ends"]
+    if given["env"]["id"] in (None, source.env.id):
+        optional["env"] += ["id", "d4rl_scale"]
+        if typed.get("env.kwargs") != {}:
+            merged["env"]["kwargs"] = source.env.kwargs | given["env"]["kwargs"]
+    for section, keys in optional.items():
+        merged[section] |= {key: stored[section][key] for key in keys if not chosen(section, key)}
+    if given["env"]["dataset"] is None and given["online"].get("enabled") is None:
+        merged["online"]["enabled"] = True  # the source's data is mixed into the online batches
+    if given["online"].get("data_share") == 0 and not chosen("env", "dataset"):
+        merged["env"]["dataset"] = None
+    return merged
+
+
+def open_source_run(config: Config, dataset: Dataset | None, env: gym.Env | None) -> tuple[Spec, Scales, Terms]:
+    """The source run's spec, scales and weights, once the new data and simulator are known to fit them."""
+    folder = RunFolder(str(config.train.init_from))
+    checkpoint = folder.load_checkpoint()
+    spec, scales, weights = Spec.from_dict(checkpoint["spec"]), Scales(**checkpoint["scales"]), checkpoint["learner"]
+    if env:
+        require_fit(spec, env, "The run in train.init_from")
+    if dataset:
+        require_data_fits(spec, dataset.shaped_as(spec.observation_shape))
+        require_same_columns(dataset, folder)
+    if any(name.startswith("critic.") for name in weights):
+        return spec, scales, weights
+    # A run with no critic may have seen no rewards. Their scale is measured on the data, or on the policy's own play.
+    if dataset:
+        measured = measure_scales(dataset.episodes, spec)
+        return spec, replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std), weights
+    with simulators(config.env, 1) as envs:
+        player = Player(load_policy(folder.policy), envs, iter(episode_seeds(config.seed, SCALE_EPISODES)), keep=False)
+        rewards = np.concatenate([episode.rewards for episode in play(player, Exploration(), lambda _: None)])
+    root_mean_square = ranks.gather(float(np.sqrt(np.square(rewards).mean())))[0]
+    return spec, replace(scales, reward_shift=0.0, reward_std=root_mean_square or 1.0), weights
+
+
+def inherited_weights(own: Mapping[str, Tensor], source: Mapping[str, Tensor], spec: Spec) -> dict[str, Tensor]:
+    """A new learner's `own` weights, replaced by the source's wherever both have the same module.
+
+    The learner then acts as the source's policy did, whichever of the source's networks that was.
+    """
+    acting = "average" if any(name.startswith("average.") for name in source) else "actor"
+    actors = ("actor", "average", *(("critic", "target") if spec.discrete else ()))
+    averages = any(name.startswith("average.") for name in own)
+
+    def pick(name: str) -> Tensor:
+        module, _, rest = name.partition(".")
+        if name == "updates" and name in source:
+            return source[name].clamp(max=MAX_INHERITED_UPDATES)
+        found = source.get(f"{acting}.{rest}" if module in actors and not (averages and name in source) else name)
+        # A plug-in may use the same name for a module of another shape.
+        return found if found is not None and found.shape == own[name].shape else own[name]
+
+    return {name: pick(name) for name in own}

@@ -1,0 +1,99 @@
+"""Starts a run in one pass: check the settings, open the data, resolve the automatic values, train. Or resumes one."""
+
+import re
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from rrl.algos.common import learner_class
+from rrl.config import Config, Settings
+from rrl.config.check import check
+from rrl.config.resolve import require_training_source, resolve, with_step_budget
+from rrl.core import require
+from rrl.data import Scales, Spec, measure_scales
+from rrl.data.prepare.infer_spec import infer_spec, require_fit
+from rrl.data.sources import absolute_name, d4rl
+from rrl.evaluation import require_method_usable
+from rrl.registry import choices
+from rrl.runs import RunFolder
+from rrl.training import pick_device, pick_precision, ranks, require_gpu_for
+from rrl.workflows.init_from import open_source_run, with_inherited
+from rrl.workflows.inputs import open_inputs
+from rrl.workflows.job import run_job, training_task, with_absolute_paths
+from rrl.workflows.stored_run import stored_config
+
+
+def check_settings(given: Settings, typed: dict[str, Any]) -> Config:
+    """Refuse whatever can be refused without the data, and on any machine. `typed` are the user's own values."""
+    config = check(with_inherited(given, typed))
+    require_training_source(config, _non_null(typed))
+    require_method_usable(config)
+    name = str(config.env.dataset)
+    require(
+        name not in choices("env") or name in d4rl.TASK_OF or Path(name).exists(),
+        f"{name} is a preset. Write env={name}.",
+    )
+    return config
+
+
+def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = None) -> Path:
+    """A sweep passes the job's `folder`, which it has locked already."""
+    config = check_settings(given, typed)
+    device = pick_device(config.device)
+    pick_precision(config.train.precision, device, faster=False)
+    require_gpu_for(device, [f"train.{key}" for key, value in vars(config.train).items() if value])
+    folder = folder or RunFolder(ranks.gather(config.out or RunFolder.fresh(_label(config)).path)[0])
+    folder.require_unused()
+
+    dataset, env = open_inputs(config)
+    if config.train.init_from:
+        spec, scales, weights = open_source_run(config, dataset, env)
+    else:
+        spec, weights = infer_spec(dataset, env, config.env.observed, config.env.action_type), None
+        scales = measure_scales(dataset.episodes, spec) if dataset else Scales.neutral(spec)
+    learner_class(config.algo, spec)  # refuses the wrong kind of action
+    config = with_absolute_paths(config, folder)
+    task = training_task(config, spec, device, dataset, env)
+    run_job(resolve(config, task.info(), _non_null(typed)), task, scales, folder, weights=weights)
+    return folder.path
+
+
+def _non_null(typed: dict[str, Any]) -> list[str]:
+    return [key for key, value in typed.items() if value is not None]
+
+
+def _label(config: Config) -> str:
+    name = str(config.env.id).split(":")[-1]
+    if config.env.dataset:
+        data = Path(config.env.dataset)
+        name = data.stem if Path(absolute_name(str(data))).is_absolute() else "-".join(data.parts[-2:])
+    return re.sub(r"[^\w-]+", "_", f"{name[:40]}-{config.algo.name}-{config.model.name}")
+
+
+def resume(folder: RunFolder, values: dict[str, Any]) -> None:
+    # The lock is taken before the checkpoint is read, so that no other process writes a newer one.
+    with folder.locked() if ranks.is_leader() else nullcontext():
+        config = with_absolute_paths(stored_config(folder, values, to_train=True), folder)
+        require_training_source(config, values)
+        require_method_usable(config)
+        device = pick_device(config.device)
+        require_gpu_for(device, [key for key, value in values.items() if value])
+        config = with_step_budget(config, None if "train.steps" in values else config.train.env_steps)
+
+        checkpoint = folder.load_checkpoint()
+        done = checkpoint["progress"]["step"]
+        key, least = ("env_steps", config.online.env_steps_for(done)) if config.train.env_steps else ("steps", done)
+        require(
+            config.train.steps >= done, f"The run has made {done:,} updates, so train.{key} must be {least} or more."
+        )
+        dataset, env = open_inputs(config)
+        require(
+            (dataset and dataset.sha256) == checkpoint["dataset_sha256"],
+            f"{config.env.dataset} is not the data that this run learned from: its sha256 differs. "
+            "Point env.dataset at the original, or start a new run.",
+        )
+        # The stored spec and scales are used, whatever this release would derive from the data.
+        spec, scales = Spec.from_dict(checkpoint["spec"]), Scales(**checkpoint["scales"])
+        if env:
+            require_fit(spec, env, "The run")
+        run_job(config, training_task(config, spec, device, dataset, env), scales, folder, checkpoint)

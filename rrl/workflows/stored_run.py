@@ -1,0 +1,77 @@
+"""Opens a run that exists already: its config, its policy, and the task to evaluate it on."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rrl.config import Config, dotted
+from rrl.config.check import check_stored
+from rrl.config.compose import load_settings
+from rrl.core import UserError, require, say
+from rrl.data import ScoreScale, Spec
+from rrl.data.prepare import require_data_fits, require_fit
+from rrl.data.sources import is_table
+from rrl.envs import make_env
+from rrl.evaluation import METHODS, require_method_usable
+from rrl.policy import Policy, load_policy
+from rrl.runs import RunFolder, data_return
+from rrl.training import Task, pick_device
+from rrl.workflows.inputs import open_data, optional_simulator, require_same_columns
+
+
+def stored_config(folder: RunFolder, values: dict[str, Any], to_train: bool = False) -> Config:
+    """The run's config with `values` set in it. Unless it is `to_train`, the algorithm's plug-in is not needed."""
+    settings = load_settings(folder.config, values)
+    dataset = Path(str(dotted(settings).get("env.dataset")))
+    if (
+        "env.dataset" not in values
+        and dataset.is_absolute()
+        and not dataset.exists()
+        and (folder.path / dataset.name).is_file()
+    ):
+        settings["env"]["dataset"] = str(folder.path / dataset.name)  # the data lies in the run folder, which has moved
+    return check_stored(settings, to_train)
+
+
+def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True) -> tuple[RunFolder, Config, Policy]:
+    """`run` names a run folder, or a policy file such as RUN/best.pt. The other `values` are set in its config."""
+    run = values.get("run")
+    file = Path(run).expanduser() if run and Path(run).expanduser().is_file() else None
+    require(
+        not file or RunFolder(file.parent).config.exists(),
+        f"{file} is not in its run folder, whose config rrl {command} needs. On its own, use it with rrl.load_policy.",
+    )
+    folder = RunFolder.existing(str(file.parent) if file else run)
+    config = stored_config(folder, {key: value for key, value in values.items() if key != "run"})
+    if needs_simulator and not config.env.id:
+        can_estimate = command == "eval" and data_return(folder.read_result()) is not None
+        offline = ", or eval.method=fqe to judge it by its logs" if can_estimate else ""
+        raise UserError(f"This run has no simulator for rrl {command} to play in. Add env.id=ID{offline}.")
+    return folder, config, load_policy(file or folder.policy)
+
+
+def simulator_task(config: Config, spec: Spec, folder: RunFolder) -> Task:
+    """The simulator to play a stored policy in. The run's score scale applies to any version of its own simulator."""
+    trained = folder.read_result()
+    with make_env(str(config.env.id), config.env.kwargs) as env:
+        require_fit(spec, env, "The policy")
+    same_task = len({re.sub(r"^.*:|-v\d+$", "", name) for name in (trained["env_id"], config.env.id) if name}) == 1
+    scale = ScoreScale(**trained["score_scale"]) if same_task and trained["score_scale"] else None
+    return Task(spec, torch.device("cpu"), None, env, scale, trained["dataset"])
+
+
+def logged_task(config: Config, spec: Spec, folder: RunFolder, typed: Collection[str]) -> Task:
+    """The logs to judge a stored policy by."""
+    require_method_usable(config)
+    if not is_table(str(config.env.dataset)) and not any(key.startswith(("env.columns", "env.ends")) for key in typed):
+        config = config.with_values({"env.columns": None, "env.ends": None})  # they described the run's own table
+    device, env = pick_device(config.device), optional_simulator(config.env)
+    dataset = open_data(config.env, env, METHODS[config.eval.method].title).shaped_as(spec.observation_shape)
+    for note in dataset.notes:
+        say(note)
+    require_data_fits(spec, dataset)
+    require_same_columns(dataset, folder)
+    return Task(spec, device, dataset, env)

@@ -1,0 +1,156 @@
+import csv
+import itertools
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from helpers import ROOT
+from rrl.report.groups import bootstrap_iqm
+
+STORED = ROOT / "tests" / "stored"
+
+
+def fake(name, final, status="finished", error=None, **changes):
+    """A run folder's text files. `changes` are keys of the config, with _ for the first dot."""
+    config, result = (
+        yaml.safe_load((STORED / "v1-continuous" / it).read_text()) for it in ("config.yaml", "result.json")
+    )
+    for key, value in changes.items():
+        section, _, inner = key.partition("_")
+        config[section] = config[section] | {inner: value} if inner else value
+    result |= {"status": status, "error": error, "return_mean": final, "seconds": 30}
+    result["dataset"]["return_mean"] = -5
+    (folder := Path("runs", name)).mkdir(parents=True)
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "result.json").write_text(json.dumps(result))
+    rows = [{"step": step, "return_mean": final * step / 4} for step in (2, 4)]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder
+
+
+class Page(HTMLParser):
+    def __init__(self, path="runs/report.html"):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], set(), []
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attrs}
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def sheet(path="runs/report.csv"):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("values", "middle"), [([7], 7), ([1, 2, 6], 3), ([100, 2, 4, -50], 3), ([0, 1, 2, 3, 4, 9, 50, 900], 4.5)]
+)
+def test_the_interquartile_mean_by_hand(values, middle):
+    assert bootstrap_iqm(values).value == middle
+
+
+def test_the_interval_is_that_of_all_possible_resamples():
+    values = [1, 4, 5, 9, 30]
+    every = [np.mean(sorted(drawn)[1:-1]) for drawn in itertools.product(values, repeat=5)]
+    _, low, high = bootstrap_iqm(values)
+    assert np.percentile(every, 1.5) <= low <= np.percentile(every, 3.5)
+    assert np.percentile(every, 96.5) <= high <= np.percentile(every, 98.5)
+    assert bootstrap_iqm([3])[1:] == (None, None) and bootstrap_iqm(values[::-1]) == bootstrap_iqm(values)
+
+
+def test_seeds_are_grouped_by_what_else_differs(rrl_command):
+    for seed, final in enumerate([10, 20, 30, 1000]):
+        fake(f"a/{seed}", final, seed=seed, out=f"x{seed}", device=f"cuda:{seed}", algo_gamma=0.9)
+        fake(f"b/deep/{seed}", -final, seed=seed, algo_gamma=0.5)
+    fake("crashed", 9999, "failed", "RuntimeError: the gearbox jammed", seed=4, algo_gamma=0.9)
+    status, out, _ = rrl_command("report", "runs=runs")
+    heading, low, high = (line.split() for line in out.splitlines()[:3])
+    assert status == 0 and heading[:3] == ["algo.gamma", "finished", "return"]
+    assert low[:5] == ["0.5", "4", "of", "4", "-25"] and high[:5] + high[-3:] == [
+        "0.9",
+        "4",
+        "of",
+        "5",
+        "25",
+        "-5",
+        "30",
+        "s",
+    ]
+
+    rows, page = {row["run"]: row for row in sheet()}, Page()
+    assert len(rows) == 9 and (rows["a/3"]["return_mean"], rows["a/3"]["return_mean_iqm"]) == ("1000", "25.0")
+    for text in (out, "".join(page.texts), rows["crashed"]["error"]):
+        assert "the gearbox jammed" in text
+    assert sorted(re.findall(r'id="((?:curve|band)-\d)"', Path("runs/report.html").read_text())) == [
+        "band-0",
+        "band-1",
+        "curve-0",
+        "curve-1",
+    ]
+
+
+def test_copies_of_one_data_set_are_one_group(rrl_command):
+    fake("here", 1, env_dataset="/a/logs.hdf5")
+    fake("there", 2, env_dataset="/b/copy.hdf5", seed=1)
+    rrl_command("report", "runs=runs")
+    assert [row["group"] for row in sheet()] == ["1", "1"]
+
+
+def test_runs_on_changed_data_are_not_one_group(rrl_command):
+    fake("old", 1)
+    result = (folder := fake("new", 2, seed=1)) / "result.json"
+    changed = json.loads(result.read_text())
+    changed["dataset"]["sha256"] = "f" * 64
+    result.write_text(json.dumps(changed))
+    rrl_command("report", f"runs={folder.parent}")
+    assert {row["group"] for row in sheet()} == {"1", "2"}
+
+
+@pytest.mark.parametrize("text", ["<script>", "=1+1", "@SUM(1)", "-2+3", '"><img src=x onerror=alert(1)>', "a,\nb"])
+def test_users_text_stays_text(text, rrl_command):
+    fake(text, 1, env_id=text)
+    fake("other", 2, "failed", text)
+    assert rrl_command("report", "runs=runs")[0] == 0
+    page, shown = Page(), text.replace("\n", "\\n")
+    assert shown in page.texts and not {"script", "img", "link"} & set(page.tags)
+    assert not {"src", "href", "onerror"} & page.attributes
+    cells = [cell for row in sheet() for cell in row.values() if shown in cell]
+    assert cells == [f"'{shown}" if text[0] in "=@-" else shown] * 3
+
+
+@pytest.mark.parametrize("file", ["config.yaml", "result.json", "metrics.jsonl"])
+@pytest.mark.parametrize(
+    "content", ['{"return_mean": [\n', '["return_mean"]\n', "!!python/name:os.system return_mean\n"]
+)
+def test_a_damaged_run_is_named_and_stops_nothing(file, content, rrl_command):
+    fake("good", 3)
+    (fake("bad", 1) / file).write_text(content)
+    assert rrl_command("report", "runs=runs")[0] == 0
+    assert [(row["run"], row["status"]) for row in sheet()] == [("bad", "unreadable"), ("good", "finished")]
+
+
+def test_every_stored_version_is_reported(rrl_command):
+    assert rrl_command("report", f"runs={STORED}", "out=here")[0] == 0
+    statuses = {row["run"]: row["status"] for row in sheet("here/report.csv")}
+    assert statuses.pop("v3-failed-early") == "failed" and set(statuses.values()) == {"finished"} and len(statuses) > 4
+
+
+def test_mistakes_are_refused_and_nothing_is_lost(rrl_command):
+    fake("one", 1)
+    assert [rrl_command("report", "runs=runs")[0] for _ in range(2)] == [0, 0]
+    Path("runs/report.csv").write_text("my own")
+    assert "is not rrl's" in rrl_command("report", "runs=runs")[2] and Path("runs/report.csv").read_text() == "my own"
+    shutil.rmtree("runs/one")
+    for arguments, message in [([], "runs=FOLDER"), (["runs=runs"], "no runs"), (["runs=absent"], "not a folder")]:
+        status, _, err = rrl_command("report", *arguments)
+        assert status == 2 and message in err

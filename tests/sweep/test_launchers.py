@@ -1,0 +1,88 @@
+"""Sweeps whose jobs are real processes."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rrl
+from helpers import QUICK, assert_same_training, jobs_of, record, result_of, wait_for
+
+JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+
+
+def gated():
+    """A job waits in its second evaluation, after a checkpoint, for as long as the file `gate` exists."""
+    steps = ["eval.episodes=1", "eval.every=2", "train.checkpoint_every=2"]
+    return [*QUICK, *steps, "env.id=toy_envs:Gate-v0", f"env.dataset={record('toy_envs:Steady-v0')}"]
+
+
+@contextmanager
+def at_the_gate(arguments, jobs):
+    Path("gate").touch()
+    sweep = subprocess.Popen([sys.executable, "-m", "rrl", "train", "-m", *arguments], start_new_session=True)
+    try:
+        wait_for(lambda: len(list(Path().glob("waiting/*"))) == jobs or sweep.poll() is not None)
+        assert sweep.poll() is None
+        yield sweep
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(sweep.pid, signal.SIGKILL)
+        sweep.wait()
+        Path("gate").unlink(missing_ok=True)
+
+
+def test_joblib_jobs_share_a_generated_set_and_run_async_simulators():
+    options = [*QUICK, "env=tmaze", "env.kwargs.length=3", "eval.num_envs=2"]
+    jobs = jobs_of(rrl.train(["-m", *options, *JOBLIB, "seed=0,1", "env.vectorization=async"]))
+    assert len({result_of(job)["dataset"]["sha256"] for job in jobs}) == len(list(Path().rglob("main_data.*"))) == 1
+    assert [result_of(job)["threads"] for job in jobs] == [1, 1]
+    assert_same_training(jobs[1], rrl.train([*options, "seed=1"]))
+
+
+def test_a_killed_sweep_is_run_again(rrl_command, request):
+    options = gated()
+    arguments = [*options, "env.kwargs.shuts=false,true", "out=sweep"]
+    with at_the_gate(arguments, 1):
+        pass
+    done, cut = jobs_of("sweep")
+    assert [(result_of(job)["status"], result_of(job)["steps"]) for job in (done, cut)] == [
+        ("finished", 4),
+        ("running", 2),
+    ]
+    started = request.getfixturevalue("inline_jobs")
+    assert rrl_command("train", "-m", *arguments)[0] == 0 and started == [cut.name]
+    assert_same_training(cut, done)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_jobs_save_and_end_with_their_sweep(number):
+    """Ctrl-C reaches the whole group, and the kill only the sweep's own process."""
+    with at_the_gate([*gated(), *JOBLIB, "seed=0,1,2", "train.steps=100000", "out=sweep"], 2) as sweep:
+        others = psutil.Process(sweep.pid).children(recursive=True)
+        (os.killpg if number == signal.SIGINT else os.kill)(sweep.pid, number)
+        Path("gate").unlink()
+        assert sweep.wait(120) == (130 if number == signal.SIGINT else -9)
+        wait_for(lambda: not any(map(_lives, others)))
+    assert [result_of(job)["status"] for job in jobs_of("sweep")] == ["interrupted"] * 2
+
+
+def _lives(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_submitit_runs_the_jobs_and_a_killed_one_fails_alone(rrl_command):
+    Path("broken").write_text("kill")
+    options = [*QUICK, f"env.dataset={record('toy_envs:Steady-v0')}", "eval.episodes=8", "eval.num_envs=1"]
+    swept = "env.id=toy_envs:Fragile-v0,toy_envs:Steady-v0"
+    status, out, _ = rrl_command("train", "-m", *options, swept, "hydra/launcher=submitit_local", "out=sweep")
+    killed, spared = map(result_of, jobs_of("sweep"))
+    assert status == 1 and "killed by signal 9" in out and killed["status"] == "failed"
+    assert (spared["status"], spared["return_mean"]) == ("finished", 100)

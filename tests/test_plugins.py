@@ -1,0 +1,174 @@
+"""Algorithms, memories and readers from outside rrl, with the example package as the plug-in."""
+
+import shutil
+import sqlite3
+import sys
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import rrl
+from helpers import QUICK, ROOT, SEED, as_rows, assert_same_training, config_of, jobs_of, pendulum, play, result_of
+from rrl.registry import ALGORITHMS, MEMORIES, READERS
+
+EXAMPLE = ROOT / "examples" / "plugin"
+BOTH = "plugins=[rrl_example.awr,rrl_example.leaky]"
+
+
+def forget_plugins():
+    """As a new process would start."""
+    for name in [name for name in sys.modules if name.startswith(("rrl_example", "my_"))]:
+        del sys.modules[name]
+    for registry in (ALGORITHMS, MEMORIES, READERS):
+        vars(registry).pop("installed", None)
+        for name in [name for name, module in registry.modules.items() if not module.startswith("rrl.")]:
+            del registry.entries[name], registry.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE)
+    forget_plugins()
+    yield
+    forget_plugins()
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    """The metadata that pip would write from the example's pyproject.toml."""
+    (folder := Path("site/rrl_example-0.1.0.dist-info")).mkdir(parents=True)
+    groups = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = [line for group, points in groups.items() for line in (f"[{group}]", *map(" = ".join, points.items()))]
+    (folder / "entry_points.txt").write_text("\n".join(lines))
+    (folder / "METADATA").write_text("Name: rrl-example\nVersion: 0.1.0\n")
+    monkeypatch.syspath_prepend(Path("site").absolute())
+
+
+def write_sqlite(env_id, episodes):
+    rows = as_rows(play(gym.make(env_id), episodes, seed=SEED))
+    columns = {f"obs_{index}": column for index, column in enumerate(rows["observations"].T)}
+    columns |= {"action": rows["actions"][:, 0]} | {name: rows[name] for name in ("rewards", "terminals", "timeouts")}
+    with closing(sqlite3.connect("log.sqlite")) as database, database:
+        database.execute(f"CREATE TABLE steps ({', '.join(columns)})")
+        values = zip(*(column.tolist() for column in columns.values()), strict=True)
+        database.executemany(f"INSERT INTO steps VALUES ({', '.join('?' * len(columns))})", values)
+    return rows
+
+
+def test_an_installed_package_trains_resumes_sweeps_and_exports(installed, rrl_command, inline_jobs):
+    rows = write_sqlite("Pendulum-v1", 2)
+    listed = rrl_command("--help")[1]
+    assert "awr" in listed and "leaky" in listed and "rrl_example" not in sys.modules
+    options = [*QUICK, "algo=awr", "model=leaky", "env.id=Pendulum-v1", "env.dataset=log.sqlite", "algo.actor_lr=0.1"]
+    run = rrl.train([*options, "train.steps=2"])
+    assert result_of(run)["dataset"]["return_mean"] == pytest.approx(rows["rewards"].sum() / 2)
+    forget_plugins()
+    assert rrl_command("resume", f"run={run}", "train.steps=4")[0] == 0
+    jobs = jobs_of(rrl.train(["-m", *options, "model.slowest=16,4"]))
+    assert [config_of(job)["model"]["slowest"] for job in jobs] == [16, 4]
+    assert_same_training(run, jobs[0])
+    forget_plugins()
+    assert rrl.load_policy(run).initial_carry()["memory"].abs().max() > 0.01  # which the export's check has to match
+    assert rrl.export(run).exists() and "rrl_example.awr" not in sys.modules
+
+
+@pytest.mark.learning
+def test_the_example_recalls_a_cue_that_its_random_data_does_not_use(installed):
+    write_sqlite("toy_envs:ContinuousCue-v0", 300)
+    settings = {"algo": "awr", "model": "leaky", "env.id": "toy_envs:ContinuousCue-v0", "env.dataset": "log.sqlite"}
+    settings |= {"model": "leaky", "model.hidden_size": 16, "model.head_sizes": [32], "algo.critic_lr": 0.005}
+    run = rrl.train(settings | {"train.seq_len": "episode", "train.batch_size": 64, "train.steps": 200, "seed": SEED})
+    assert result_of(run)["return_mean"] > 0.9
+
+
+def test_the_example_algorithm_is_short():
+    assert len((EXAMPLE / "rrl_example" / "awr.py").read_text().splitlines()) < 80
+
+
+def test_a_stored_file_names_its_missing_plugin_and_never_imports_it(rrl_command):
+    run = rrl.train(pendulum("algo=awr", "model=leaky", BOTH))
+    forget_plugins()
+    with pytest.raises(ValueError, match=r"model=leaky .* not loaded: rrl_example\.leaky\."):
+        rrl.load_policy(run / "policy.pt")
+    commands = [["eval"], ["resume"], ["export"], ["collect", "dataset=me/a-v0"]]
+    for arguments in [*([*it, f"run={run}"] for it in commands), ["train", f"train.init_from={run}"]]:
+        status, _, err = rrl_command(*arguments)
+        assert status == 2 and "rrl_example.leaky" in err and "plugins=" in err
+    assert rrl_command("report", f"runs={run}")[0] == 0 and "rrl_example" not in sys.modules
+
+    assert rrl_command("eval", f"run={run}", "plugins=[rrl_example.leaky]")[0] == 0  # acting needs no algorithm
+    assert "algo=awr comes from a plug-in" in rrl_command("resume", f"run={run}")[2]
+    assert rrl_command("resume", f"run={run}", "train.steps=6", BOTH)[0] == 0
+    assert config_of(run)["plugins"] == ["rrl_example.awr", "rrl_example.leaky"]
+
+
+def test_a_module_that_only_a_stored_config_names_is_not_run(rrl_command, monkeypatch):
+    Path("my_trap.py").write_text("open('ran', 'w').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    run = rrl.train(pendulum())
+    (run / "config.yaml").write_text(yaml.safe_dump(config_of(run) | {"plugins": ["my_trap"]}))
+    torch.save(torch.load(run / "policy.pt") | {"plugins": ["my_trap"]}, run / "policy.pt")
+    rrl.load_policy(run)
+    rrl.evaluate(run)
+    rrl.train(pendulum(f"train.init_from={run}"))
+    assert rrl_command("resume", f"run={run}", "train.steps=5")[0] == 0 and not Path("ran").exists()
+
+
+def test_a_file_in_the_working_folder_is_a_plugin_with_checked_keys(rrl_command, inline_jobs):
+    shutil.copy(EXAMPLE / "rrl_example" / "awr.py", "my_awr.py")
+    status, out, _ = rrl_command("train", *pendulum("plugins=[my_awr]", "algo=awr"))
+    assert status == 0 and "plugins='[my_awr]'" in out.splitlines()[-1]
+    for argument, message in [("algo.beta=-1", "must be 0 or more"), ("algo.betta=1", "Did you mean algo.beta?")]:
+        assert message in rrl_command("train", *pendulum("plugins=[my_awr]", "algo=awr", argument))[2]
+    forget_plugins()
+    (job,) = jobs_of(rrl.train(["-m", *pendulum("algo=glob(a*)", "plugins=[my_awr]")]))
+    assert config_of(job)["algo"]["name"] == "awr"
+
+
+def test_a_users_config_file_can_name_the_plugin_and_build_on_its_defaults(rrl_command):
+    for name, text in {
+        "site/a": "# @package _global_\nplugins: [rrl_example.awr]",
+        "algo/b": "defaults: [awr, _self_]\nbeta: 7",
+    }.items():
+        Path("mine", name).parent.mkdir(parents=True)
+        Path("mine", f"{name}.yaml").write_text(text)
+    for arguments, beta in [(["site=a", "algo=awr"], 2), (["plugins=[rrl_example.awr]", "algo=b"], 7)]:
+        forget_plugins()
+        algo = yaml.safe_load(rrl_command("train", "--config-dir", "mine", "--cfg", "job", *arguments)[1])["algo"]
+        assert (algo["name"], algo["beta"], algo["max_weight"]) == ("awr", beta, 20)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["plugins=[my_absent]"], "my_absent cannot be imported"),
+        (["plugins=[my_clash.py]"], "without .py"),
+        (["plugins={a:b}"], "list of module names"),
+        (["plugins=[my_clash]"], "rrl.algos.cql already defines"),
+        (["algo=awr"], "There is no algo=awr"),
+        (["env.dataset=my_clash.py"], "plug-in that reads it"),
+        (
+            ["plugins=[rrl_example.sqlite]", "env.dataset=bad.sqlite"],
+            "bad.sqlite cannot be read (file is not a database)",
+        ),
+    ],
+)
+def test_a_mistake(arguments, message, rrl_command):
+    Path("my_clash.py").write_text((EXAMPLE / "rrl_example" / "awr.py").read_text().replace('"awr"', '"cql"'))
+    Path("bad.sqlite").write_text("no database" * 20)
+    status, _, err = rrl_command("train", *pendulum(*arguments))
+    assert status == 2 and message in err
+
+
+def test_a_learned_initial_carry_is_where_each_reset_returns_to():
+    policy = rrl.load_policy(rrl.train(pendulum("model=leaky", BOTH, "algo.actor_lr=0.1")))
+    frames = np.random.default_rng(0).normal(size=(2, 3))
+    expected, carry = policy.act(frames[0], policy.initial_carry())
+    assert policy.act(frames[0], policy.act(frames[1], carry)[1], first=True)[0] == expected
+    assert policy.act(frames[0], policy.initial_carry() | {"memory": 0 * carry["memory"]})[0] != expected
