@@ -7,7 +7,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo install test test-slow lint peers bench results gpu
+.PHONY: demo install test test-seeds test-slow lint peers bench results gpu
 
 demo: $(VENV)/.base
 	$(BIN)/rrl train algo=cql env=pendulum-mixed env.observe=positions train.steps=4000 eval.episodes=50
@@ -17,6 +17,9 @@ install: $(VENV)/.all
 
 test: $(VENV)/.all
 	$(BIN)/python -m pytest --numprocesses 2
+
+test-seeds: $(VENV)/.all
+	for seed in 0 1 2 3 4; do RRL_TEST_SEED=$$seed $(BIN)/python -m pytest --numprocesses 2 -m learning || exit 1; done
 
 test-slow: $(VENV)/.all
 	$(BIN)/python -m pytest --numprocesses 2 -m slow -rP

@@ -1,6 +1,7 @@
 """Everything that a plug-in needs to add an algorithm, a memory or a reader. docs/extending.md shows how."""
 
-from rrl.algos.common import ActorConfig, CriticConfig, Learner, frozen_copy, polyak_update, register_algorithm
+from rrl.algos.common import ActorConfig, CriticConfig, Learner, register_algorithm
+from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import AlgoConfig, ModelConfig, setting
 from rrl.data import Batch, Scales, Spec, Terms
 from rrl.data.readers.in_memory import register_reader

@@ -52,9 +52,8 @@ class Registry(Generic[Entry]):
 
     def add(self, name: str, entry: Entry, module: str) -> None:
         """A module may register a name again, as a notebook does when a cell is run twice."""
-        require(
-            re.fullmatch(r"\w[\w-]*", name), f"The {self.key} name {name!r} may hold only letters, digits, _ and -."
-        )
+        if not re.fullmatch(r"\w[\w-]*", name):
+            raise UserError(f"The {self.key} name {name!r} may hold only letters, digits, _ and -.")
         owner = self.built_in.get(name) or self.modules.get(name, module)
         require(owner == module, f"{module} registers the {self.key} {name}, which {owner} already defines. Rename it.")
         self.entries[name], self.modules[name] = entry, module

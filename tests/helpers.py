@@ -185,7 +185,7 @@ def pendulum(*overrides):
     path = Path("data.hdf5").absolute()
     if not path.exists():
         record("Pendulum-v1")
-    return [*QUICK, "env.id=Pendulum-v1", f"env.dataset={path}", *overrides]
+    return [*QUICK, "env.id=Pendulum-v1", "env.kwargs.max_episode_steps=20", f"env.dataset={path}", *overrides]
 
 
 def result_of(run):

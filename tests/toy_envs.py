@@ -2,12 +2,12 @@
 
 import copy
 import os
+import sys
 import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 
 
@@ -58,17 +58,22 @@ class Uneven(Toy):
         return 1 + float(action[0]), self.time == (30 if self.secret else 2)
 
 
+def draw_from_torch():
+    """Only where torch is loaded already, so that a worker process does not have to import it."""
+    return "torch" in sys.modules and sys.modules["torch"].rand(())
+
+
 class Steady(Toy):
     """Pays 10 a step, and never ends by itself. It prints, and draws from torch's generator."""
 
     def __init__(self, crash_at=None, nan_at=None):
         self.crash_at, self.nan_at = crash_at, nan_at
-        print("a banner", torch.rand(()))
+        print("a banner", draw_from_torch())
 
     def outcome(self, action):
         if self.time == self.crash_at:
             raise RuntimeError("the simulator broke")
-        torch.rand(())
+        draw_from_torch()
         return np.nan if self.time == self.nan_at else 10.0, False
 
 

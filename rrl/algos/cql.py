@@ -8,32 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from rrl.algos.common import (
-    ActorConfig,
-    CriticConfig,
-    Learner,
-    Multiplier,
-    default_imitation,
-    frozen_copy,
-    polyak_update,
-    register_algorithm,
-)
+from rrl.algos.common import ActorConfig, CriticConfig, Learner, default_imitation, register_algorithm
+from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
 from rrl.algos.dqn import DQN
 from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
-from rrl.core import require
+from rrl.core import UserError
 from rrl.data import Batch, Scales, Spec, Terms
-from rrl.losses import (
-    ERROR_SMOOTHING,
-    cql_penalty,
-    draw_from_softmax,
-    draw_steps,
-    imitation_weight,
-    masked_mean,
-    masked_mse,
-    td_loss,
-    td_target,
-    uniform_near,
-)
+from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
+from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
 from rrl.nn import Actor, Critic, greedy_action, mlp, sample_actions
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
@@ -53,28 +35,18 @@ class CQLConfig(ActorConfig, CriticConfig):
     average_policy: bool = setting(True, if_absent=False)  # save a running average of the actor's weights
 
     def check(self, train: TrainConfig) -> None:
-        require(
-            self.lagrange_threshold is None or self.penalty_weight != 0,
-            "algo.lagrange_threshold tunes a factor on algo.penalty_weight, which must then be above 0.",
-        )
+        if self.lagrange_threshold is not None and self.penalty_weight == 0:
+            raise UserError("algo.lagrange_threshold scales algo.penalty_weight, which must then be above 0.")
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
         values = super().auto(task, config) | {"algo.imitation": default_imitation(task)}
         if not task.discrete:
             return values | {"algo.penalty_weight": task.by_size(0.03, 1.0)}
         # A setting that would silently do nothing is a mistake. These values describe the discrete learner.
-        harmless = {
-            "actor_lr": None,
-            "num_repeat_actions": 10,
-            "imitation": 0,
-            "penalty": "exact",
-            "average_policy": True,
-        }
-        for key, value in harmless.items():
-            require(
-                getattr(self, key) in (value, self.defaults()[key], values.get(f"algo.{key}")),
-                f"algo.{key} applies to continuous actions only, and these are discrete. Leave it out.",
-            )
+        harmless = {"imitation": 0, "penalty": "exact"}
+        for key in ("actor_lr", "penalty", "num_repeat_actions", "imitation", "average_policy"):
+            if getattr(self, key) not in (self.defaults()[key], values.get(f"algo.{key}"), harmless.get(key)):
+                raise UserError(f"algo.{key} applies to continuous actions only. Leave it out.")
         # Batches of whole episodes are large enough for the usual learning rate.
         return values | {"algo.penalty_weight": 1.0} | ({"algo.critic_lr": 3e-4} if config.train.slice_steps else {})
 
@@ -105,13 +77,9 @@ class CQL(Learner[CQLConfig]):
         self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
-        return [
-            *self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale),
-            (self.temperature, self.config.actor_lr),
-            *self.critic.learning_rates(self.config.critic_lr, self.config.memory_lr_scale),
-            (self.lagrange, self.config.critic_lr),
-            (self.behavior, self.config.critic_lr),
-        ]
+        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
+        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
+        return [*actor, (self.temperature, actor_lr), *critic, (self.lagrange, critic_lr), (self.behavior, critic_lr)]
 
     def after_step(self, figures: Terms) -> None:
         polyak_update(self.target, self.critic, self.config.tau)
@@ -165,11 +133,9 @@ class CQL(Learner[CQLConfig]):
         later, later_density = sample_actions(next_pi, self.config.num_repeat_actions)
         noise = torch.rand_like(now)
         near, near_density = uniform_near(logged, radius, noise)
-        densities = [torch.full_like(now_density, -self.spec.actions.size * math.log(2)), now_density]
-        return (
-            torch.cat([2 * noise - 1, now, torch.where(radius > 0, near, later)], -2),
-            torch.cat([*densities, torch.where(radius > 0, near_density, later_density)], -1),
-        )
+        uniform_density = torch.full_like(now_density, -self.spec.actions.size * math.log(2))
+        later, later_density = near.where(radius > 0, later), near_density.where(radius > 0, later_density)
+        return torch.cat([2 * noise - 1, now, later], -2), torch.cat([uniform_density, now_density, later_density], -1)
 
     def _exact_penalty(self, history: Tensor, pi: Tensor, q: Tensor, batch: Batch, radius: Tensor) -> Tensor:
         """The published penalty, if `radius` is 0. All candidates are scored on the present history.

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.common import CriticConfig, Learner, MultiStepConfig, frozen_copy, polyak_update, register_algorithm
+from rrl.algos.common import CriticConfig, Learner, MultiStepConfig, register_algorithm
+from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scales, Spec, Terms
 from rrl.losses import double_q_value, masked_mean, multi_step_target, td_loss

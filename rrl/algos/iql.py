@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.common import ActorConfig, CriticConfig, Learner, frozen_copy, polyak_update, register_algorithm
+from rrl.algos.common import ActorConfig, CriticConfig, Learner, register_algorithm
+from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scales, Spec, Terms
 from rrl.losses import ERROR_SMOOTHING, cloning_losses, expectile_loss, masked_mean, masked_mse, td_loss, td_target
@@ -41,12 +42,9 @@ class IQL(Learner[IQLConfig]):
         self.register_buffer("behavior_error", torch.zeros(()))  # zero: only clone while the critic is untrained
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
-        return [
-            *self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale),
-            *self.critic.learning_rates(self.config.critic_lr, self.config.memory_lr_scale),
-            (self.value, self.config.critic_lr),
-            (self.behavior, self.config.critic_lr),
-        ]
+        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
+        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
+        return [*actor, *critic, (self.value, critic_lr), (self.behavior, critic_lr)]
 
     def after_step(self, figures: Terms) -> None:
         polyak_update(self.target, self.critic, self.config.tau)

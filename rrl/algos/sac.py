@@ -8,15 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.common import (
-    ActorConfig,
-    Learner,
-    Multiplier,
-    MultiStepConfig,
-    frozen_copy,
-    polyak_update,
-    register_algorithm,
-)
+from rrl.algos.common import ActorConfig, Learner, MultiStepConfig, register_algorithm
+from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
 from rrl.config import ModelConfig
 from rrl.data import Batch, Scales, Spec, Terms
 from rrl.losses import masked_mean, multi_step_target, td_loss, td_target
@@ -38,11 +31,9 @@ class SAC(Learner[SACConfig]):
         self.temperature = Multiplier(INITIAL_TEMPERATURE)
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
-        return [
-            (self.temperature, self.config.actor_lr),
-            *self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale),
-            *self.critic.learning_rates(self.config.critic_lr, self.config.memory_lr_scale),
-        ]
+        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
+        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
+        return [(self.temperature, actor_lr), *actor, *critic]
 
     def after_step(self, figures: Terms) -> None:
         polyak_update(self.target, self.critic, self.config.tau)

@@ -6,15 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.common import (
-    ActorConfig,
-    CriticConfig,
-    Learner,
-    default_imitation,
-    frozen_copy,
-    polyak_update,
-    register_algorithm,
-)
+from rrl.algos.common import ActorConfig, CriticConfig, Learner, default_imitation, register_algorithm
+from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scales, Spec, Terms
 from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
@@ -51,11 +44,9 @@ class TD3BC(Learner[TD3BCConfig]):
         self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
-        return [
-            *self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale),
-            *self.critic.learning_rates(self.config.critic_lr, self.config.memory_lr_scale),
-            (self.behavior, self.config.critic_lr),
-        ]
+        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
+        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
+        return [*actor, *critic, (self.behavior, critic_lr)]
 
     def after_step(self, figures: Terms) -> None:
         polyak_update(self.target, self.critic, self.config.tau)

@@ -8,14 +8,14 @@ from typing import Any
 from rrl.config.arguments import Overrides, parse, parse_flags, to_arguments
 from rrl.config.check import check
 from rrl.config.compose import Composer, to_yaml
-from rrl.core import require
+from rrl.core.errors import UserError, require
 from rrl.data.readers.in_memory import saved_data
-from rrl.runs import RunFolder
+from rrl.runs.folder import RunFolder
 from rrl.sweep.plan import is_hydra_argument, key_of, split_swept
 from rrl.sweep.run import run_sweep
 from rrl.sweep.sweepers import take_params
 from rrl.training import ranks
-from rrl.workflows import with_inherited
+from rrl.workflows.init_from import with_inherited
 from rrl.workflows.start import start
 
 
@@ -28,9 +28,8 @@ def train(overrides: Overrides = (), *, data: Any = None) -> Path:
     flags = parse_flags(to_arguments(overrides))
     require(not flags.cfg, "--cfg prints a config and makes no run, so it is for the command line only.")
     composer = Composer(flags.config_dir)
-    require(
-        not (flags.multirun and ranks.launched()), "torchrun shares one run among its processes, so it takes no -m."
-    )
+    if flags.multirun and ranks.launched():
+        raise UserError("torchrun shares one run among its processes, so it takes no -m.")
     with ranks.process_group(), ExitStack() as stack:
         arguments = flags.overrides
         if data is not None:
@@ -40,10 +39,9 @@ def train(overrides: Overrides = (), *, data: Any = None) -> Path:
         for argument in arguments:
             require(not is_hydra_argument(argument), f"{argument} is for a sweep. Add -m.")
         typed = parse(arguments)
-        if typed.get("sweep"):  # a user's group of that name may also hold plain settings
-            require(
-                not take_params(composer.compose_hydra(typed, [])), f"sweep={typed['sweep']} is for a sweep. Add -m."
-            )
+        # A user's own group with the name `sweep` may also hold plain settings.
+        if typed.get("sweep") and take_params(composer.compose_hydra(typed, [])):
+            raise UserError(f"sweep={typed['sweep']} is for a sweep. Add -m.")
         return start(composer.compose(typed), typed)
 
 

@@ -47,10 +47,8 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
         except HydraException as error:
             hint = "Check its brackets and quotes."
             raise UserError(f"{argument!r} cannot be read: {first_line(error)}. {hint}") from error
-        require(
-            not override.is_sweep_override(),
-            f"{argument} gives several values. A list needs brackets: [{text}]. A sweep needs rrl train -m.",
-        )
+        if override.is_sweep_override():
+            raise UserError(f"{argument} gives several values. A list is [{text}], and a sweep needs rrl train -m.")
         values[key] = override.value()
     return values
 
@@ -82,18 +80,15 @@ def to_override(value: Any) -> str:
         return f"[{','.join(map(to_override, value))}]"
     if isinstance(value, str | Path):
         return QuotedString(str(value), Quote.double).with_quotes()
-    require(
-        isinstance(value, int | float | None), f"A setting must be a number, text, a list or a dict, not {value!r}."
-    )
+    if not isinstance(value, int | float | None):
+        raise UserError(f"A setting must be a number, text, a list or a dict, not {value!r}.")
     return repr(value) if isinstance(value, float) else json.dumps(value)
 
 
 def require_only(values: dict[str, Any], allowed: Sequence[str], command: str) -> None:
     for key in values:
-        require(
-            any(key == name or key.startswith(f"{name}.") for name in allowed),
-            f"rrl {command} does not take {key}. It takes {', '.join(allowed)}.",
-        )
+        if not any(key == name or key.startswith(f"{name}.") for name in allowed):
+            raise UserError(f"rrl {command} does not take {key}. It takes {', '.join(allowed)}.")
 
 
 def pop_json(values: dict[str, Any]) -> bool:

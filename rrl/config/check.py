@@ -2,7 +2,8 @@
 
 from dataclasses import MISSING, fields, make_dataclass
 from functools import cache
-from typing import Any, cast, get_type_hints
+from types import UnionType
+from typing import Any, cast, get_args, get_type_hints
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -69,6 +70,8 @@ def build_section(schema: Any, values: Settings, built: Settings | None = None) 
 
 
 def _convert(path: str, kind: Any, given: Any) -> Any:
+    if type(given) in (get_args(kind) if isinstance(kind, UnionType) else (kind,)):
+        return given
     if kind in (int, int | None, int | str) and isinstance(given, float) and given.is_integer():
         given = int(given)  # such as 1e6
     node = OmegaConf.structured(_holder(kind))

@@ -7,7 +7,7 @@ from typing import Any
 
 from rrl.config import Config, OnlineConfig, TaskInfo
 from rrl.config.arguments import to_override
-from rrl.core import require
+from rrl.core import UserError, require
 from rrl.registry import ALGORITHMS, MEMORIES
 
 MAX_BATCH_STEPS = 1_000_000
@@ -72,10 +72,8 @@ def require_training_source(config: Config, typed: Collection[str]) -> None:
         "train.env_steps, or use algo=sac or algo=dqn.",
     )
     require(env.id or not config.is_online, "Learning online needs a simulator. Add env.id=ID.")
-    require(
-        not {"train.steps", "train.env_steps"} <= set(typed) or config.train.env_steps is None,
-        "train.steps and train.env_steps both set the run's length. Give one of them.",
-    )
+    if {"train.steps", "train.env_steps"} <= set(typed) and config.train.env_steps is not None:
+        raise UserError("train.steps and train.env_steps both set the run's length. Give one of them.")
     for key in typed:
         require(
             config.is_online or key == "online.enabled" or not key.startswith(("online.", "train.env_steps")),
@@ -90,10 +88,8 @@ def resolve_online(config: Config, task: TaskInfo, typed: Collection[str]) -> Co
         return config.with_values({"online": OnlineConfig(), "train.env_steps": None})
     for key in ("online.epsilon", "online.epsilon_steps"):
         require(task.discrete or key not in typed, f"{key} applies to discrete actions only.")
-    require(
-        config.env.dataset or "online.data_share" not in typed or not config.online.data_share,
-        "online.data_share needs data to mix in. Add env.dataset, or leave it out.",
-    )
+    if not config.env.dataset and "online.data_share" in typed and config.online.data_share:
+        raise UserError("online.data_share needs data to mix in. Add env.dataset, or leave it out.")
     budget = None if "train.steps" in typed else config.train.env_steps
     one_episode_each = config.env.num_envs * (task.step_limit + 1)
     values: dict[str, Any] = {

@@ -42,17 +42,15 @@ class EnvConfig(Section):
         super().__post_init__()
         for role, names in (self.columns or {}).items():
             require(role in COLUMN_ROLES, f"There is no key env.columns.{role}. {suggest(str(role), COLUMN_ROLES)}")
-            require(
-                all(type(name) in (str, int) for name in as_list(names)),
-                f"env.columns.{role} must be a name, a prefix* or a list of them, not {names}.",
-            )
+            if not all(type(name) in (str, int) for name in as_list(names)):
+                raise UserError(f"env.columns.{role} must be a name, a prefix* or a list of them, not {names}.")
         if isinstance(self.observe, str) and self.observe not in self.observe_sets:
             hint = suggest(self.observe, self.observe_sets) if self.observe_sets else "Only presets define names."
             raise UserError(f"env.observe={self.observe} is not defined. {hint} A list always works: [0,1] or [image].")
         seen = self.observed
         require(
             seen is None or (isinstance(seen, list) and seen and all(type(entry) in (int, str) for entry in seen)),
-            f"env.observe must be null, a name, or a list of indices or keys such as [0,1], not {seen}.",
+            f"env.observe must be null, a name, or a list of indices or keys like [0,1], not {seen}.",
         )
 
     @property
@@ -78,14 +76,10 @@ class TrainConfig(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.seq_len == "episode" or (isinstance(self.seq_len, int) and self.seq_len >= 1),
-            f"train.seq_len must be at least 1, or episode; not {self.seq_len!r}.",
-        )
-        require(
-            self.slice_steps or not self.cuda_graph,
-            "train.cuda_graph needs batches of one shape, which train.seq_len=episode does not give. Leave one out.",
-        )
+        if self.seq_len != "episode" and not (isinstance(self.seq_len, int) and self.seq_len >= 1):
+            raise UserError(f"train.seq_len must be at least 1, or episode; not {self.seq_len!r}.")
+        if not self.slice_steps and self.cuda_graph:
+            raise UserError("train.cuda_graph needs batches of one shape, so train.seq_len cannot be episode.")
 
     @property
     def slice_steps(self) -> int | None:
@@ -126,10 +120,8 @@ class EvalConfig(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.updates is None or FQE_READINGS <= self.updates < 1e12,
-            f"eval.updates must be a whole number, {FQE_READINGS} or more, not {self.updates}.",
-        )
+        if self.updates is not None and not FQE_READINGS <= self.updates < 1e12:
+            raise UserError(f"eval.updates must be a whole number, {FQE_READINGS} or more, not {self.updates}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,15 +203,11 @@ class ModelConfig(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            isinstance(self.state_shape, list | dict | None),
-            "model.state_shape must be a list of whole numbers, such as [2,3], or one for each part by name.",
-        )
+        if not isinstance(self.state_shape, list | dict | None):
+            raise UserError("model.state_shape must be a list of whole numbers, such as [2,3], or one for each part.")
         sizes = self.head_sizes
-        require(
-            sizes is None or (sizes and all(isinstance(size, int) and size > 1 for size in sizes)),
-            "model.head_sizes must list at least one width, each 2 or more, such as [256,256].",
-        )
+        if sizes is not None and not (sizes and all(isinstance(size, int) and size > 1 for size in sizes)):
+            raise UserError("model.head_sizes must list at least one width, each 2 or more, such as [256,256].")
 
     def auto(self, task: TaskInfo, config: "Config") -> dict[str, Any]:
         """Values by dotted key for this memory's own null keys. All other keys of `config` are resolved."""

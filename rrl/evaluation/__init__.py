@@ -1,7 +1,7 @@
 """The ways to judge a policy: rollouts in a simulator, errors on held-out data, and fitted Q evaluation."""
 
 from rrl.config import Config
-from rrl.core import require
+from rrl.core import UserError, require
 from rrl.evaluation.fqe.evaluator import FQEEvaluator
 from rrl.evaluation.rollouts import RolloutEvaluator
 from rrl.training import Method
@@ -11,7 +11,5 @@ METHODS: dict[str, type[Method]] = {"rollout": RolloutEvaluator, "fqe": FQEEvalu
 
 def require_method_usable(config: Config) -> None:
     name = config.eval.method
-    require(
-        config.env.dataset or not METHODS[name].uses_data,
-        f"eval.method={name} judges a policy by logged data, and this run has none. Add env.dataset=FILE.",
-    )
+    if not config.env.dataset and METHODS[name].uses_data:
+        raise UserError(f"eval.method={name} needs logged data, and this run has none. Add env.dataset=FILE.")

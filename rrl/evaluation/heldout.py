@@ -30,10 +30,9 @@ class HeldOutEvaluator(Evaluator):
         return {f"heldout_{name}": float(torch.stack([row[name] for row in errors]).mean()) for name in names}
 
     def _errors(self, batch: Batch) -> Terms:
-        actions = deterministic_action(self.learner.spec, self.learner.explorer()(batch)[:, :-1])
-        errors = (
-            (actions != batch.actions).float() if self.learner.spec.discrete else (actions - batch.actions).square()
-        )
+        spec = self.learner.spec
+        actions = deterministic_action(spec, self.learner.explorer()(batch)[:, :-1])
+        errors = (actions != batch.actions).float() if spec.discrete else (actions - batch.actions).square()
         action_error = masked_mean(errors.reshape(*batch.mask.shape, -1).mean(-1), batch.mask)
         return self.learner.losses(batch)[0] | {"action_error": action_error}
 
@@ -43,8 +42,6 @@ class HeldOutEvaluator(Evaluator):
     @staticmethod
     def summary(result: dict[str, Any], spec: Spec) -> dict[str, str]:
         errors, kind = result["heldout"] or {}, "the share that differs" if spec.discrete else "mean square, within ±1"
-        texts = {
-            "heldout_td_loss": ("held-out TD error", "{:.4g}"),
-            "heldout_action_error": ("held-out action error", f"{{:.4g}} from the logged action ({kind})"),
-        }
-        return {title: text.format(errors[name]) for name, (title, text) in texts.items() if name in errors}
+        td_error = {"held-out TD error": f"{errors['heldout_td_loss']:.4g}"} if "heldout_td_loss" in errors else {}
+        action_error = errors and f"{errors['heldout_action_error']:.4g} from the logged action ({kind})"
+        return td_error | ({"held-out action error": action_error} if action_error else {})

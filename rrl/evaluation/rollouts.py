@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 from rrl.config import Config
-from rrl.core import require
+from rrl.core import UserError
 from rrl.data import Spec
 from rrl.envs import simulators
 from rrl.play import episode_seeds, rollout
@@ -55,13 +55,8 @@ class RolloutEvaluator(Method):
             tqdm(total=len(self.seeds), unit="episode", leave=False, disable=None) as bar,
         ):
             returns = rollout(policy, self.envs, self.seeds, bar.update)
-        scale = self.task.score_scale
-        about = {
-            "score_scale": scale and scale._asdict(),
-            "env_id": self.config.env.id,
-            "dataset": self.task.data_summary,
-        }
-        return self.result(returns) | {"returns": returns} | about
+        about = {"env_id": self.config.env.id, "dataset": self.task.data_summary, "returns": returns}
+        return self.result(returns) | about | {"score_scale": self.task.score_scale and self.task.score_scale._asdict()}
 
     @staticmethod
     def describe(report: dict[str, Any]) -> dict[str, str]:
@@ -86,7 +81,5 @@ class RolloutEvaluator(Method):
 
     @staticmethod
     def require_searchable(config: Config, swept: Collection[str]) -> None:
-        require(
-            config.env.id and config.eval.episodes,
-            "A search needs a figure to maximise: a simulator's return (env.id, eval.episodes), or eval.method=fqe.",
-        )
+        if not (config.env.id and config.eval.episodes):
+            raise UserError("A search needs a figure to maximise. Set env.id and eval.episodes, or eval.method=fqe.")

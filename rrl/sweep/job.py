@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 
+from rrl.config import dotted
 from rrl.core import DivergedError, Interrupted, SimulatorCrashed, UserError, cause_of, say
 from rrl.evaluation import METHODS
 from rrl.registry import load_plugins
@@ -46,12 +47,8 @@ def is_done(job: JobSpec) -> bool:
 
 def objective(job: JobSpec) -> float | None:
     """What a search maximises; None unless the job has finished."""
-    folder = RunFolder(job.folder)
-    return (
-        METHODS[job.settings["eval"]["method"]].objective(folder.read_result())
-        if folder.status() == "finished"
-        else None
-    )
+    folder, method = RunFolder(job.folder), dotted(job.settings).get("eval.method", "")
+    return METHODS[method].objective(folder.read_result()) if folder.status() == "finished" else None
 
 
 def _train(job: JobSpec, folder: RunFolder) -> None:

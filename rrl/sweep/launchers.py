@@ -17,28 +17,26 @@ from rrl.sweep.supervisor import JobSpec, Supervisor
 from rrl.sweep.sweepers import hydra_context
 from rrl.training import Signals, usable_cores
 
-SUBMITIT_SHARED_KEYS = (
-    *("timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node"),
-    *("mem_gb", "nodes", "name", "stderr_to_stdout"),
-)
+SERIAL = "BasicLauncher"
+SUBMITIT_SHARED = "timeout_min cpus_per_task gpus_per_node tasks_per_node mem_gb nodes name stderr_to_stdout"
 
 
 def launch(config: DictConfig, jobs: list[JobSpec]) -> list[str | None]:
     """Runs the jobs. For each, returns what went wrong in the launcher itself, if anything."""
     options = cast(dict, OmegaConf.to_container(config.hydra.launcher, resolve=True))
     kind = options.pop("_target_").split(".")[-1]
-    if kind == "BasicLauncher":
-        return _run_locally(jobs, 1, _run_directly)
+    if kind == SERIAL:
+        return _run_locally(jobs, 1, Supervisor())
     if kind == "JoblibLauncher":
         count = options["n_jobs"]
         require(count, "hydra.launcher.n_jobs must not be 0.")
-        return _run_locally(jobs, count if count > 0 else usable_cores() + 1 + count, _run_directly)
+        return _run_locally(jobs, count if count > 0 else usable_cores() + 1 + count, Supervisor())
     if kind == "LocalLauncher":
         workers = usable_cores() // (options["cpus_per_task"] or 1)
         return _run_locally(jobs, workers, lambda job: _wait_for(_executor("local", options).submit(Supervisor(), job)))
     if kind == "SlurmLauncher":
         return [_wait_for(submitted) for submitted in _executor("slurm", options).map_array(Supervisor(), jobs)]
-    launcher = Plugins.instance().instantiate_launcher(hydra_context(), _run_from_hydra_config, config)
+    launcher = Plugins.instance().instantiate_launcher(hydra_context(), Supervisor().run_from_config, config)
     launcher.launch([[job.encode()] for job in jobs], initial_job_idx=0)
     return [None] * len(jobs)
 
@@ -73,19 +71,11 @@ def _run_locally(jobs: list[JobSpec], workers: int, run: Callable[[JobSpec], str
     return errors
 
 
-def _run_directly(job: JobSpec) -> None:
-    Supervisor()(job)
-
-
-def _run_from_hydra_config(config: DictConfig) -> None:
-    Supervisor()(JobSpec.decode(config.job[0]))
-
-
 def _executor(cluster: str, options: dict[str, Any]) -> Any:
     """`options` are the keys of Hydra's submitit launcher. Those that only one cluster has take its name in front."""
     import submitit
 
-    named = {key if key in SUBMITIT_SHARED_KEYS else f"{cluster}_{key}": value for key, value in options.items()}
+    named = {key if key in SUBMITIT_SHARED.split() else f"{cluster}_{key}": value for key, value in options.items()}
     folder, requeues = named.pop(f"{cluster}_submitit_folder"), named.pop("slurm_max_num_timeout", 0)
     executor = submitit.AutoExecutor(folder, cluster, slurm_max_num_timeout=requeues)
     executor.update_parameters(**named)

@@ -63,10 +63,8 @@ def split_swept(arguments: Iterable[str], composer: Composer) -> tuple[list[str]
 
 def require_grid(swept: list[Override]) -> None:
     for override in swept:
-        require(
-            override.is_discrete_sweep(),
-            f"{override.input_line} has no list of values. To search it, add hydra/sweeper=optuna.",
-        )
+        if not override.is_discrete_sweep():
+            raise UserError(f"{override.input_line} is no list. To search it, add hydra/sweeper=optuna.")
     jobs = math.prod(len(list(itertools.islice(override.sweep_iterator(), MAX_JOBS + 1))) for override in swept)
     require(jobs > 0, "The sweep has no jobs: one of its ranges is empty.")
     require(jobs <= MAX_JOBS, f"A sweep has at most {MAX_JOBS:,} jobs. Split this one.")

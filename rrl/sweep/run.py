@@ -26,10 +26,8 @@ def run_sweep(arguments: Sequence[str], composer: Composer) -> Path:
     config = composer.compose_hydra(parse(split_swept(own, composer)[0]), hydra_arguments)
     fixed, swept = split_swept([*take_params(config), *own], composer)
     if searches := is_search(config):
-        require(
-            str(config.hydra.sweeper.get("direction", "maximize")).endswith("maximize"),
-            "A search maximises the return or the FQE value. Leave hydra.sweeper.direction out.",
-        )
+        if not str(config.hydra.sweeper.get("direction", "maximize")).endswith("maximize"):
+            raise UserError("A search always maximises. Leave hydra.sweeper.direction out.")
         require(swept, "A search needs a key to search, such as 'algo.critic_lr=tag(log, interval(1e-4, 1e-2))'.")
     else:
         require_grid(swept)
@@ -97,7 +95,5 @@ class Sweep:
             print(f"best  {max(scores, key=scores.__getitem__)}")
         print(f"next  rrl report {shell_argument('runs', self.folder)}")
         if unfinished := sum(not is_done(job) for job in self.jobs.values()):
-            raise JobsFailed(
-                f"{unfinished} of {len(self.jobs)} jobs did not finish. The same command with "
-                f"{shell_argument('out', self.folder)} tries those again."
-            )
+            again = f"The same command with {shell_argument('out', self.folder)} tries those again."
+            raise JobsFailed(f"{unfinished} of {len(self.jobs)} jobs did not finish. {again}")

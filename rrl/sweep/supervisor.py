@@ -67,6 +67,10 @@ class Supervisor:
         while run_process(job) in STOPPED and not job.sweep_lock:
             time.sleep(KILL_WAIT_SECONDS)
 
+    def run_from_config(self, config: Any) -> None:
+        """The task function for a Hydra launcher, through which the job travels as one argument."""
+        self(JobSpec.decode(config.job[0]))
+
     def checkpoint(self, job: JobSpec) -> Any:
         """submitit calls this on pre-emption or a timeout, to learn what to requeue."""
         from submitit.helpers import DelayedSubmission
@@ -79,16 +83,10 @@ def run_process(job: JobSpec) -> int:
     folder = RunFolder(job.folder)
     folder.path.mkdir(parents=True, exist_ok=True)
     say(f"{folder.path.name}: started")
+    command, variables = [sys.executable, "-c", _START], {"OMP_NUM_THREADS": str(job.threads)} if job.threads else {}
     with folder.log.open("a") if job.log_to_file else nullcontext() as log:
-        process = subprocess.Popen(
-            [sys.executable, "-c", _START],
-            stdin=subprocess.PIPE,
-            stdout=log or sys.__stderr__,
-            stderr=log,
-            cwd=job.cwd,
-            env=os.environ | ({"OMP_NUM_THREADS": str(job.threads)} if job.threads else {}),
-            bufsize=0,
-        )
+        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log or sys.__stderr__, "stderr": log}
+        process = subprocess.Popen(command, bufsize=0, cwd=job.cwd, env=os.environ | variables, **streams)
         assert process.stdin
         # Leaving this block, also for a requeue, closes the pipe. The job then saves and exits, and the block waits.
         with process, suppress(BrokenPipeError):

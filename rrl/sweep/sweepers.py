@@ -53,16 +53,14 @@ def configured_folder(config: DictConfig) -> str | None:
 
 
 def run_sweeper(config: DictConfig, swept: list[str], folder: Path, run_batch: RunBatch) -> None:
-    config = copy.deepcopy(config)
+    config, plugins = copy.deepcopy(config), Plugins.instance()
     with ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)  # the sweepers would log each job that has no score
         with explain_config_errors():
             config.hydra.launcher = {"_target_": "hydra_plugins.rrl_launcher.BatchLauncher"}  # calls `run_batch`
             _continue_stored_study(config.hydra.sweeper, is_rerun=any(folder.glob("*/config.yaml")))
-            sweeper = Plugins.instance().instantiate_sweeper(
-                hydra_context=hydra_context(), task_function=run_batch, config=config
-            )
+            sweeper = plugins.instantiate_sweeper(hydra_context=hydra_context(), task_function=run_batch, config=config)
         sweeper.sweep(swept)
 
 

@@ -4,6 +4,6 @@ from rrl.training.device import compute_context, default_threads, device_for_slo
 from rrl.training.evaluator import Evaluator, Method
 from rrl.training.loop import Loop
 from rrl.training.signals import Signals
-from rrl.training.sources import BatchSource, LoggedSource, OnlineSource
-from rrl.training.task import Task, example_observation
+from rrl.training.sources import make_source
+from rrl.training.task import Task
 from rrl.training.updater import pick_precision, require_gpu_for, to_device

@@ -19,20 +19,12 @@ from rrl.core import DivergedError, Interrupted, cause_of
 from rrl.data import Batch, Terms
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
 from rrl.runs.curves import draw_curves
-from rrl.training import ranks
+from rrl.training import ranks, updater
 from rrl.training.device import restore_rng, rng_state
 from rrl.training.evaluator import Evaluator
 from rrl.training.signals import Signals, StopRequested
 from rrl.training.sources import BatchSource
 from rrl.training.task import Task
-from rrl.training.updater import (
-    GraphedUpdate,
-    bfloat16_is_faster,
-    pick_precision,
-    to_device,
-    update_in_precision,
-    update_on_ranks,
-)
 
 REDRAW_SECONDS = 60
 
@@ -61,26 +53,6 @@ class Progress:
         return Progress(**own, outcomes={key: value for key, value in stored.items() if key not in own and value})
 
 
-def run_result(progress: Progress, task: Task, evaluated: dict[str, Any], **details: Any) -> dict[str, Any]:
-    """`evaluated` holds the evaluators' entries, and `details` the rest that only the loop knows."""
-    return {
-        "status": "running",
-        "error": None,
-        "steps": progress.step,
-        **NOT_EVALUATED | evaluated,
-        "score_scale": task.score_scale._asdict() if task.score_scale else None,
-        "best": {"step": progress.best_step, "return_mean": progress.best_return},
-        "dataset": task.data_summary,
-        "seconds": round(progress.seconds, 3),
-        "update_seconds": round(progress.update_seconds, 3),
-        "device": str(task.device),
-        **details,
-        "threads": torch.get_num_threads(),
-        "ranks": ranks.count(),
-        "versions": _versions(),
-    }
-
-
 @cache
 def _versions() -> dict[str, str]:
     names = ("rrl", "torch", "numpy", "gymnasium", "minari", "mujoco")
@@ -90,15 +62,15 @@ def _versions() -> dict[str, str]:
 
 class Loop:
     def __init__(
-        self, config: Config, task: Task, learner: Learner, source: BatchSource, evaluators: Sequence[Evaluator]
+        self, config: Config, task: Task, learner: Learner, source: BatchSource, evaluators: list[Evaluator]
     ) -> None:
         self.config, self.task, self.learner, self.source, self.evaluators = config, task, learner, source, evaluators
         self.train, self.folder = config.train, RunFolder(str(config.out))
         self.progress, self.signals = Progress(), Signals()
-        self.precision = pick_precision(config.train.precision, task.device, bfloat16_is_faster(config))
-        self.update: Callable[[Batch], Terms] = partial(update_in_precision, learner, precision=self.precision)
+        self.precision = updater.pick_precision(config.train.precision, task.device, updater.bfloat16_is_faster(config))
+        self.update: Callable[[Batch], Terms] = partial(updater.update_in_precision, learner, precision=self.precision)
         if config.train.cuda_graph and task.device.type == "cuda":
-            self.update = GraphedUpdate(learner, self.precision, task.device)
+            self.update = updater.GraphedUpdate(learner, self.precision, task.device)
         ranks.broadcast(learner.state_dict().values())
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
@@ -166,8 +138,8 @@ class Loop:
         progress = self.progress
         self.source.before_update(progress.step + 1)
         began = time.perf_counter()
-        batch = to_device(self.source.sample(self.train.batch_size), self.task.device)
-        metrics = update_on_ranks(self.learner, self.update, batch)
+        batch = updater.to_device(self.source.sample(self.train.batch_size), self.task.device)
+        metrics = updater.update_on_ranks(self.learner, self.update, batch)
         for name, value in metrics.items():
             progress.sums[name] = progress.sums[name] + value if progress.pending else value.clone()
         progress.pending += 1
@@ -229,28 +201,36 @@ class Loop:
         self._require_finite()
         task, progress = self.task, self.progress
         progress.seconds = time.monotonic() - self.started_at
-        self.folder.save_checkpoint(
-            {
-                "learner": self.learner.state_dict(),
-                "optimizer": self.learner.optimizer.state_dict(),
-                "progress": progress.to_dict(),
-                "rng": rng_state(task.device),
-                "spec": task.spec.to_dict(),
-                "scales": asdict(self.learner.scales),
-                "dataset_sha256": task.dataset and task.dataset.sha256,
-                "collector": self.source.state_dict() if progress.step else None,  # at step 0 the source starts anew
-            }
-        )
+        checkpoint = {
+            "learner": self.learner.state_dict(),
+            "optimizer": self.learner.optimizer.state_dict(),
+            "progress": progress.to_dict(),
+            "rng": rng_state(task.device),
+            "spec": task.spec.to_dict(),
+            "scales": asdict(self.learner.scales),
+            "dataset_sha256": task.dataset and task.dataset.sha256,
+            "collector": self.source.state_dict() if progress.step else None,  # at step 0 the source starts anew
+        }
+        self.folder.save_checkpoint(checkpoint)
         self.learner.policy().save(self.folder.policy)
-        evaluated: dict[str, Any] = {}
-        for evaluator in self.evaluators:  # an outcome is reported only if it is that of the saved weights
-            if progress.evaluated_step == progress.step and evaluator.key in progress.outcomes:
-                evaluated |= evaluator.result(progress.outcomes[evaluator.key])
-        details = {"env_id": self.config.env.id, "env_steps": self.source.env_steps, "precision": self.precision}
-        self.result = run_result(progress, task, evaluated, **details)
+        self.result = self._describe()
         self.folder.write_result(self.result)
         if time.monotonic() - self.drawn_at > REDRAW_SECONDS:
             self._draw()
+
+    def _describe(self) -> dict[str, Any]:
+        """The content of result.json. An evaluation is in it only if it is that of the current weights."""
+        task, progress = self.task, self.progress
+        result: dict[str, Any] = {"status": "running", "error": None, "steps": progress.step}
+        result |= {"env_steps": self.source.env_steps, **NOT_EVALUATED}
+        for evaluator in self.evaluators:
+            if progress.evaluated_step == progress.step and evaluator.key in progress.outcomes:
+                result |= evaluator.result(progress.outcomes[evaluator.key])
+        result |= {"score_scale": task.score_scale and task.score_scale._asdict(), "env_id": self.config.env.id}
+        result |= {"best": {"step": progress.best_step, "return_mean": progress.best_return}}
+        result |= {"seconds": round(progress.seconds, 3), "update_seconds": round(progress.update_seconds, 3)}
+        machine = {"device": str(task.device), "precision": self.precision, "threads": torch.get_num_threads()}
+        return result | machine | {"dataset": task.data_summary, "ranks": ranks.count(), "versions": _versions()}
 
     def _close(self, status: str, error: str | None = None) -> None:
         if ranks.is_leader():

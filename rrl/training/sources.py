@@ -9,10 +9,11 @@ import torch
 from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.data import Batch, measure_scales
-from rrl.data.replay import ReplayBuffer
+from rrl.data.replay import ReplayBuffer, RingBuffer
 from rrl.nn import encoders_in
 from rrl.play import Collector
 from rrl.training import ranks
+from rrl.training.task import Task, example_observation
 from rrl.training.updater import to_device
 
 WIDEN_EVERY = 100  # updates
@@ -96,3 +97,17 @@ class OnlineSource(BatchSource):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.collector.load_state_dict(state)
+
+
+def make_source(config: Config, task: Task, learner: Learner, envs: list) -> tuple[BatchSource, ReplayBuffer | None]:
+    """`envs` are the simulators of an online run. Also returns the held-out part of the data, if there is one."""
+    train, spec, logged, heldout = config.train, task.spec, None, None
+    layout = train.slice_steps, train.burn_in, torch.device("cpu") if train.stream else task.device
+    if task.dataset:
+        logged = ReplayBuffer(task.dataset.shaped_as(spec.observation_shape).episodes, spec, *layout)
+        logged, heldout = logged.split(config.eval.holdout) if config.eval.holdout else (logged, None)
+    if logged and not envs:
+        return LoggedSource(logged), heldout
+    ring = RingBuffer(spec, example_observation(envs[0], spec), config.online.replay_size or 0, len(envs), *layout)
+    collector = Collector(ring, envs, config.online, config.seed, trained=bool(train.init_from))
+    return OnlineSource(collector, logged, learner, config), heldout

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium import Env
 
-from rrl.config import TaskInfo
+from rrl.config import Config, TaskInfo
 from rrl.core.observations import Observation, map_parts
 from rrl.data import Dataset, ScoreScale, Spec
 from rrl.data.replay import frame_bytes
+from rrl.data.sources import d4rl
 from rrl.envs import time_limit, zero_observation
 from rrl.play import step_limit
 
@@ -20,9 +21,19 @@ class Task:
     spec: Spec
     device: torch.device
     dataset: Dataset | None = None
-    env: gym.Env | None = None  # closed: it only supplies the spaces and the time limit
+    env: Env | None = None  # closed: it only supplies the spaces and the time limit
     score_scale: ScoreScale | None = None
     data_summary: dict[str, Any] | None = None  # the `dataset` entry of result.json
+
+    @staticmethod
+    def for_training(config: Config, spec: Spec, device: torch.device, data: Dataset | None, env: Env | None) -> "Task":
+        scale = d4rl.SCALES[config.env.d4rl_scale] if config.env.d4rl_scale else data.score_scale if data else None
+        if not data:
+            return Task(spec, device, None, env, scale)
+        episodes, summary = data.episodes, dict[str, Any](id=config.env.dataset, sha256=data.sha256)
+        summary |= {"episodes": len(episodes.lengths), "steps": len(episodes.rewards)}
+        summary["return_mean"] = float(episodes.returns.mean()) if data.has_rewards else None
+        return Task(spec, device, data, env, scale, summary | ({"columns": data.columns} if data.features else {}))
 
     @property
     def data_return(self) -> float | None:
@@ -42,6 +53,6 @@ class Task:
         )
 
 
-def example_observation(env: gym.Env, spec: Spec) -> Observation:
+def example_observation(env: Env, spec: Spec) -> Observation:
     """Zeros in the simulator's types and the spec's shape. A table gives a single number an axis of its own."""
     return map_parts(np.reshape, zero_observation(env.observation_space), spec.observation_shape)

@@ -54,9 +54,7 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
         return was_typed or given[section].get(key) != default.get(key)
 
     # The weights mean nothing with another network, other inputs or rewards in other units.
-    reward_keys = [
-        key for key in ("standardize_rewards", "reward_scale") if key in given["algo"].keys() & stored["algo"]
-    ]
+    reward_keys = sorted({"standardize_rewards", "reward_scale"} & given["algo"].keys() & stored["algo"].keys())
     for section, keys in {"model": stored["model"], "env": ["observe"], "algo": reward_keys}.items():
         for key in keys:
             ours, theirs = given[section].get(key), stored[section][key]

@@ -3,34 +3,20 @@
 from contextlib import ExitStack
 from typing import Any
 
-import gymnasium as gym
 import torch
 
-from rrl.algos.common import Learner, make_learner
+from rrl.algos.common import make_learner
 from rrl.config import Config
 from rrl.config.compose import to_yaml
 from rrl.core import cause_of, require, write_text
-from rrl.data import Dataset, Scales, Spec, Terms
-from rrl.data.replay import ReplayBuffer, RingBuffer
-from rrl.data.sources import absolute_name, d4rl
+from rrl.data import Scales
+from rrl.data.sources import absolute_name
 from rrl.envs import simulators
 from rrl.evaluation import METHODS
 from rrl.evaluation.heldout import HeldOutEvaluator
-from rrl.play import Collector
 from rrl.policy import Policy
 from rrl.runs import RunFolder, Tracker
-from rrl.training import (
-    BatchSource,
-    Evaluator,
-    LoggedSource,
-    Loop,
-    OnlineSource,
-    Task,
-    compute_context,
-    default_threads,
-    example_observation,
-    ranks,
-)
+from rrl.training import Evaluator, Loop, Task, compute_context, default_threads, make_source, ranks
 from rrl.workflows.init_from import inherited_weights
 from rrl.workflows.summary import print_result, print_start
 
@@ -40,24 +26,7 @@ def with_absolute_paths(config: Config, folder: RunFolder) -> Config:
     return config.with_values({"out": str(folder.path), "env.dataset": dataset})
 
 
-def training_task(
-    config: Config, spec: Spec, device: torch.device, dataset: Dataset | None, env: gym.Env | None
-) -> Task:
-    scale = d4rl.SCALES[config.env.d4rl_scale] if config.env.d4rl_scale else dataset.score_scale if dataset else None
-    summary = dataset and {
-        "id": config.env.dataset,
-        "sha256": dataset.sha256,
-        "episodes": len(dataset.episodes.lengths),
-        "steps": len(dataset.episodes.rewards),
-        "return_mean": float(dataset.episodes.returns.mean()) if dataset.has_rewards else None,
-        **({"columns": dataset.columns} if dataset.features else {}),
-    }
-    return Task(spec, device, dataset, env, scale, summary or None)
-
-
-def run_job(
-    config: Config, task: Task, scales: Scales, folder: RunFolder, checkpoint: Any = None, weights: Terms | None = None
-) -> None:
+def run_job(config: Config, task: Task, scales: Scales, folder: RunFolder, checkpoint: Any, weights: Any) -> None:
     """Train a new run, which may start from another run's `weights`, or continue one from its `checkpoint`."""
     threads = config.train.threads or default_threads(task.spec.is_small)
     with compute_context(task.device, threads, config.seed), ExitStack() as stack:
@@ -69,7 +38,7 @@ def run_job(
         learner = make_learner(task.spec, scales, config.model, config.algo, task.device)
         if weights:
             learner.load_state_dict(inherited_weights(learner.state_dict(), weights, task.spec))
-        source, heldout = _batch_source(config, task, learner, envs)
+        source, heldout = make_source(config, task, learner, envs)
         evaluators: list[Evaluator] = [method for method in methods if method.periodic]
         if heldout:
             evaluators.insert(0, HeldOutEvaluator(learner, heldout, config.train.batch_size, task.device))
@@ -90,24 +59,6 @@ def run_job(
         for method in (method for method in methods if not method.periodic):
             _evaluate_at_the_end(method, learner.policy(), result, folder)
     print_result(config, task, result)
-
-
-def _batch_source(
-    config: Config, task: Task, learner: Learner, envs: list[gym.Env]
-) -> tuple[BatchSource, ReplayBuffer | None]:
-    """Also returns the held-out part of the data, if there is one."""
-    train, logged, heldout = config.train, None, None
-    layout = train.slice_steps, train.burn_in, torch.device("cpu") if train.stream else task.device
-    if task.dataset:
-        logged = ReplayBuffer(task.dataset.shaped_as(task.spec.observation_shape).episodes, task.spec, *layout)
-        logged, heldout = logged.split(config.eval.holdout) if config.eval.holdout else (logged, None)
-    if logged and not envs:
-        return LoggedSource(logged), heldout
-    ring = RingBuffer(
-        task.spec, example_observation(envs[0], task.spec), config.online.replay_size or 0, len(envs), *layout
-    )
-    collector = Collector(ring, envs, config.online, config.seed, trained=bool(train.init_from))
-    return OnlineSource(collector, logged, learner, config), heldout
 
 
 def _require_same_run_on_all_ranks(config: Config, task: Task, checkpoint: dict[str, Any] | None) -> None:

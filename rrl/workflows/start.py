@@ -9,17 +9,17 @@ from rrl.algos.common import learner_class
 from rrl.config import Config, Settings
 from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
-from rrl.core import require
+from rrl.core import UserError, require
 from rrl.data import Scales, Spec, measure_scales
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
 from rrl.data.sources import absolute_name, d4rl
 from rrl.evaluation import require_method_usable
 from rrl.registry import choices
 from rrl.runs import RunFolder
-from rrl.training import pick_device, pick_precision, ranks, require_gpu_for
+from rrl.training import Task, pick_device, pick_precision, ranks, require_gpu_for
 from rrl.workflows.init_from import open_source_run, with_inherited
 from rrl.workflows.inputs import open_inputs
-from rrl.workflows.job import run_job, training_task, with_absolute_paths
+from rrl.workflows.job import run_job, with_absolute_paths
 from rrl.workflows.stored_run import stored_config
 
 
@@ -29,10 +29,8 @@ def check_settings(given: Settings, typed: dict[str, Any]) -> Config:
     require_training_source(config, _non_null(typed))
     require_method_usable(config)
     name = str(config.env.dataset)
-    require(
-        name not in choices("env") or name in d4rl.TASK_OF or Path(name).exists(),
-        f"{name} is a preset. Write env={name}.",
-    )
+    if name in choices("env") and name not in d4rl.TASK_OF and not Path(name).exists():
+        raise UserError(f"{name} is a preset. Write env={name}.")
     return config
 
 
@@ -53,8 +51,8 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.neutral(spec)
     learner_class(config.algo, spec)  # refuses the wrong kind of action
     config = with_absolute_paths(config, folder)
-    task = training_task(config, spec, device, dataset, env)
-    run_job(resolve(config, task.info(), _non_null(typed)), task, scales, folder, weights=weights)
+    task = Task.for_training(config, spec, device, dataset, env)
+    run_job(resolve(config, task.info(), _non_null(typed)), task, scales, folder, checkpoint=None, weights=weights)
     return folder.path
 
 
@@ -83,9 +81,8 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
         checkpoint = folder.load_checkpoint()
         done = checkpoint["progress"]["step"]
         key, least = ("env_steps", config.online.env_steps_for(done)) if config.train.env_steps else ("steps", done)
-        require(
-            config.train.steps >= done, f"The run has made {done:,} updates, so train.{key} must be {least} or more."
-        )
+        if not config.train.steps >= done:
+            raise UserError(f"The run has made {done:,} updates, so train.{key} must be {least} or more.")
         dataset, env = open_inputs(config)
         require(
             (dataset and dataset.sha256) == checkpoint["dataset_sha256"],
@@ -96,4 +93,4 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
         spec, scales = Spec.from_dict(checkpoint["spec"]), Scales(**checkpoint["scales"])
         if env:
             require_fit(spec, env, "The run")
-        run_job(config, training_task(config, spec, device, dataset, env), scales, folder, checkpoint)
+        run_job(config, Task.for_training(config, spec, device, dataset, env), scales, folder, checkpoint, weights=None)

@@ -10,7 +10,7 @@ import torch
 from rrl.config import Config, dotted
 from rrl.config.check import check_stored
 from rrl.config.compose import load_settings
-from rrl.core import UserError, require, say
+from rrl.core import UserError, say
 from rrl.data import ScoreScale, Spec
 from rrl.data.prepare import require_data_fits, require_fit
 from rrl.data.sources import is_table
@@ -40,10 +40,8 @@ def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True)
     """`run` names a run folder, or a policy file such as RUN/best.pt. The other `values` are set in its config."""
     run = values.get("run")
     file = Path(run).expanduser() if run and Path(run).expanduser().is_file() else None
-    require(
-        not file or RunFolder(file.parent).config.exists(),
-        f"{file} is not in its run folder, whose config rrl {command} needs. On its own, use it with rrl.load_policy.",
-    )
+    if file and not RunFolder(file.parent).config.exists():
+        raise UserError(f"rrl {command} needs the run folder of {file}. On its own, use it with rrl.load_policy.")
     folder = RunFolder.existing(str(file.parent) if file else run)
     config = stored_config(folder, {key: value for key, value in values.items() if key != "run"})
     if needs_simulator and not config.env.id:

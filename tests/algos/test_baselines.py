@@ -12,6 +12,7 @@ from helpers import (
     BRANCHED,
     CONTINUOUS,
     QUICK,
+    SEED,
     assert_same_training,
     in_float64,
     metrics_of,
@@ -96,10 +97,12 @@ def test_discrete_cloning_is_the_cross_entropy_of_each_branch():
     assert floats(learner, batch, "imitation") == pytest.approx([np.mean(surprises)])
 
 
+@pytest.mark.learning
 def test_a_clone_samples_with_the_spread_of_its_data():
     rng = np.random.default_rng(0)
     data = record("Pendulum-v1", 10, act=lambda seen: np.float32(rng.normal(0.2, 0.3, 1)))
     options = ["algo=bc", "model=mlp", "env.id=Pendulum-v1", f"env.dataset={data}", "algo.actor_lr=0.01"]
+    options += [f"seed={SEED}"]
     policy = rrl.load_policy(rrl.train([*QUICK, *options, "train.steps=400", "train.batch_size=32"]))
     drawn = policy.act(np.tile([-1.0, 0, 0], (4000, 1)), policy.initial_carry(4000), deterministic=False)[0]
     assert (drawn.mean(), drawn.std()) == pytest.approx((0.2, 0.3), abs=0.06)
@@ -121,10 +124,11 @@ def test_only_cloning_does_without_rewards(rrl_command):
         assert status == 2 and "needs rewards" in err and "algo=bc" in err
 
 
+@pytest.mark.learning
 def test_cloning_trains_on_a_real_log_that_has_no_rewards():
     """Its actions are coin flips, so an error much below a half would mean that they leak into the inputs."""
     (file,) = shared("csv-bonsai-noreward").glob("*.csv")
-    run = rrl.train(["algo=bc", f"env.dataset={file}", "train.steps=300", "device=cpu"])
+    run = rrl.train(["algo=bc", f"env.dataset={file}", "train.steps=300", "device=cpu", f"seed={SEED}"])
     result = result_of(run)
     assert (result["status"], result["dataset"]["steps"]) == ("finished", 5000)
     assert result["heldout"]["heldout_action_error"] == pytest.approx(0.5, abs=0.08)

@@ -106,6 +106,7 @@ def test_on_a_quadratic_q_the_penalty_is_the_integral(penalty, monkeypatch):
     assert float(estimate) == pytest.approx(math.log(integral), abs=0.03)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_the_mean_sampled_gradient_is_the_exact_one(deterministic):
     def mean_gradient(penalty):
@@ -149,6 +150,7 @@ def fitted_q(spec, episodes, *options, updates):
     )
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("spec", SPECS)
 @pytest.mark.parametrize(("terminate", "value"), [(False, 10), (True, 1 / (1 - 0.9 * 0.8))])
 def test_a_time_limit_is_not_an_end(spec, terminate, value):
@@ -158,6 +160,7 @@ def test_a_time_limit_is_not_an_end(spec, terminate, value):
     assert fitted_q(spec, episodes, "algo.gamma=0.9", updates=300).mean() == pytest.approx(value, rel=0.15)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("spec", SPECS)
 def test_each_reward_belongs_to_its_own_step(spec):
     episodes = replace(random_episodes(spec, [5]), rewards=np.arange(1.0, 6))
@@ -176,6 +179,7 @@ def test_the_datas_units_change_no_update(spec, factor, offset):
     assert_close(metrics(moved), metrics(plain), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("predictable", [True, False])
 def test_imitation_weighs_only_where_the_behaviour_can_be_predicted(predictable):
     episodes = random_episodes(CONTINUOUS, [500] * 4)
@@ -187,6 +191,7 @@ def test_imitation_weighs_only_where_the_behaviour_can_be_predicted(predictable)
     assert weight > 3 if predictable else weight == 0
 
 
+@pytest.mark.learning
 def test_q_keeps_the_rewards_sign_on_data_from_one_deterministic_policy():
     """Every reward is 1, so the true value is 10."""
     episodes = random_episodes(CONTINUOUS, [5] * 200, terminate=False)

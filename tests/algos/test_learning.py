@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import rrl
-from helpers import MODELS, as_rows, play, record, result_of, write_hdf5
+from helpers import MODELS, SEED, as_rows, play, record, result_of, write_hdf5
 
-BRISK = ["model.hidden_size=24", "model.head_sizes=[32]", "algo.critic_lr=0.005", "device=cpu"]
+pytestmark = pytest.mark.learning
+BRISK = ["model.hidden_size=24", "model.head_sizes=[32]", "algo.critic_lr=0.005", "device=cpu", f"seed={SEED}"]
+BRISK += ["eval.num_envs=50"]
 CONTINUOUS_BRISK = [*BRISK, "algo.actor_lr=0.005", "algo.num_repeat_actions=2"]
 
 

@@ -52,7 +52,7 @@ def test_the_set_is_whole_unmasked_and_the_printed_command_trains_on_it(rrl_comm
 )
 def test_continuous_actions_are_sampled_or_greedy_with_noise(options, least, most, rrl_command):
     run = rrl.train(pendulum())
-    assert rrl_command("collect", f"run={run}", "dataset=me/a-v0", "episodes=2", *options)[0] == 0
+    assert rrl_command("collect", f"run={run}", "dataset=me/a-v0", "episodes=20", *options)[0] == 0
     gaps = np.concatenate(
         [episode.actions - greedy_actions(run, episode) for episode in minari.load_dataset("me/a-v0")]
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,28 +38,35 @@ def assert_same_actions(policy, session, observations, rows):
         assert_allclose(flat[:, : carry["memory"][0].numel()], carry["memory"].flatten(1), atol=1e-4)
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_each_model_matches_its_policy_over_an_episode_with_resets_at_any_batch_size(model, rrl_command):
-    options = f"model={model}", "model.num_layers=2", "env.observe=[2,0]", f"model.previous_action={model != 'mlp'}"
+def test_a_masked_continuous_policy_matches_over_an_episode_with_resets_at_any_batch_size(rrl_command, monkeypatch):
+    options = "model=lstm", "model.num_layers=2", "env.observe=[2,0]", "model.previous_action=true", "out=run"
     policy, session = exported(rrl_command, *pendulum(*options))
     for rows in (1, 5):
         envs = gym.make_vec("Pendulum-v1", rows, vectorization_mode="sync")
         envs.reset(seed=0)
         assert_same_actions(policy, session, ({"": envs.step(envs.action_space.sample())[0]} for _ in range(200)), rows)
 
+    # The same graph differs from another policy, and is then not written.
+    other = rrl.train(pendulum(*options, "seed=1", "out=other"))
+    monkeypatch.setattr("rrl.deploy.onnx_file.to_onnx", lambda *given: onnx.load("run/policy.onnx"))
+    status, _, err = rrl_command("export", f"run={other}")
+    assert status == 1 and "differs from the policy" in err and not (other / "policy.onnx").exists()
 
-@pytest.mark.parametrize(
-    ("sees", "does"), [("nested", "branched"), ("channels_last", "joint"), ("discrete", "discrete")]
-)
-def test_other_observations_and_choices(sees, does, rrl_command):
+
+CASES = [("gru", "nested", "branched"), ("mingru", "discrete", "discrete"), ("mlp", "channels_last", "joint")]
+
+
+@pytest.mark.parametrize(("model", "sees", "does"), CASES)
+def test_each_other_model_observation_and_choice_matches_too(model, sees, does, rrl_command):
+    assert {"lstm", *(case[0] for case in CASES)} == set(MODELS)
     task = ["algo=dqn", "env.id=toy_envs:Anything-v0", f"env.kwargs={{sees:{sees},does:{does}}}", "online.warmup=30"]
-    policy, session = exported(rrl_command, *QUICK, *task)
-    space = gym.vector.utils.batch_space(gym.make("toy_envs:Anything-v0", sees=sees, does=does).observation_space, 3)
-    space.seed(0)
-    samples = (flatten(space.sample()) for _ in range(60))
-    assert_same_actions(
-        policy, session, ({k: v for k, v in it.items() if isinstance(v, np.ndarray)} for it in samples), 3
-    )
+    policy, session = exported(rrl_command, *QUICK, *task, f"model={model}", "model.num_layers=2")
+    for rows in (1, 3):
+        space = gym.vector.utils.batch_space(gym.make("toy_envs:Anything-v0", sees=sees).observation_space, rows)
+        space.seed(0)
+        samples = (flatten(space.sample()) for _ in range(100))
+        arrays = ({name: part for name, part in it.items() if isinstance(part, np.ndarray)} for it in samples)
+        assert_same_actions(policy, session, arrays, rows)
 
 
 def test_text_labels_and_column_names_are_inside_and_the_documented_loop_runs(rrl_command):
@@ -81,13 +89,6 @@ def test_text_labels_and_column_names_are_inside_and_the_documented_loop_runs(rr
     for frame, theirs in zip(frames, applied, strict=True):
         action, carry = policy.act(frame, carry)
         assert theirs == action
-
-
-def test_a_graph_that_differs_from_the_policy_is_not_written(rrl_command, monkeypatch):
-    run = rrl.train(pendulum("model=mlp"))
-    monkeypatch.setattr("rrl.deploy.onnx_file.deterministic_action", lambda spec, output: output[:, :1].tanh() + 0.01)
-    status, _, err = rrl_command("export", f"run={run}")
-    assert status == 1 and "differs from the policy" in err and not (run / "policy.onnx").exists()
 
 
 @pytest.mark.parametrize(

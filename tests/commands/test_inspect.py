@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import rrl
-from helpers import QUICK, as_rows, play, result_of, shared, write_hdf5
+from helpers import QUICK, SEED, as_rows, play, result_of, shared, write_hdf5
 from rrl.data.sources.generate import swing_up
 
 
@@ -18,7 +18,7 @@ def inspect(rrl_command, monkeypatch):
             if not probing:
                 patch.setattr("rrl.commands.inspect.probe_memory", lambda *given: {})
                 patch.setattr("rrl.commands.inspect.draw_data", lambda *given: None)
-            status, out, err = rrl_command("inspect", "json=true", *arguments)
+            status, out, err = rrl_command("inspect", "json=true", f"seed={SEED}", *arguments)
         assert status == 0, err
         return json.loads(out, parse_constant=pytest.fail)
 
@@ -29,12 +29,14 @@ def pendulum_rows(episodes=20, act=None):
     return as_rows(play(gym.make("Pendulum-v1"), episodes, act))
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("observe", "helps"), [("[0,1]", True), ("null", False)])
 def test_memory_helps_on_pendulum_only_with_the_velocity_hidden(observe, helps, inspect):
     found = inspect(f"env.dataset={write_hdf5('data.h5', **pendulum_rows(40))}", f"env.observe={observe}", probing=True)
     assert found["memory_helps"] == helps and found["warnings"] == [] and Image.open("inspect.png").width > 500
 
 
+@pytest.mark.learning
 def test_a_cue_that_only_the_reward_shows_and_a_deterministic_behaviour_are_found(inspect):
     cue = write_hdf5("cue.h5", **as_rows(play(gym.make("toy_envs:Cue-v0"), 300)))
     errors = inspect(f"env.dataset={cue}", probing=True)["memory"]["reward"]

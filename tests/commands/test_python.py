@@ -19,7 +19,7 @@ import rrl
 from helpers import QUICK, ROOT, SEED, as_rows, assert_same_training, config_of, jobs_of, pendulum, play, result_of
 
 SETTINGS = {"model.hidden_size": 8, "model.head_sizes": (16, 16), "train": {"batch_size": 4, "steps": np.int64(4)}}
-SETTINGS |= {"device": "cpu", "eval.episodes": 2, "env.id": "Pendulum-v1"}
+SETTINGS |= {"device": "cpu", "eval.episodes": 2, "env": {"id": "Pendulum-v1", "kwargs": {"max_episode_steps": 20}}}
 
 
 @pytest.fixture(scope="module")

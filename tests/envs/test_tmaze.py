@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import rrl
-from helpers import QUICK, result_of
+from helpers import QUICK, SEED, result_of
 from rrl.data.sources.load import load_dataset
 from rrl.envs.tmaze import BACK, DOWN, FORWARD, UP
 
@@ -39,9 +39,10 @@ def test_the_generated_set_turns_by_a_coin_so_imitation_gets_half():
     assert frames[..., 2:].std() > 0.5
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("model", "low", "high"), [("mingru", 1, 1), ("mlp", 0.3, 0.7)])
 def test_the_preset_is_solved_by_mingru_and_not_without_memory(model, low, high):
-    evaluation = ["eval.episodes=50", "eval.num_envs=50", "device=cpu"]
+    evaluation = ["eval.episodes=50", "eval.num_envs=50", "device=cpu", f"seed={SEED}"]
     run = rrl.train(["env=tmaze", f"model={model}", "env.kwargs.distractors=1", "train.steps=500", *evaluation])
     assert low <= result_of(run)["return_mean"] <= high
 

@@ -14,6 +14,7 @@ from helpers import (
     DISCRETE,
     MODELS,
     QUICK,
+    SEED,
     assert_same_training,
     build,
     metrics_of,
@@ -57,6 +58,7 @@ def exact_value(run):
 
 def trained(*overrides):
     sizes = ["model.hidden_size=16", "model.head_sizes=[32]", "algo.critic_lr=0.005", "train.seq_len=episode"]
+    sizes += [f"seed={SEED}"]
     return rrl.train(
         ["env.dataset=log.csv", f"algo.gamma={GAMMA}", *sizes, "train.batch_size=32", "device=cpu", *overrides]
     )
@@ -68,6 +70,7 @@ def judged(rrl_command, run, *overrides):
     return json.loads(out)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("continuous", "options", "about"),
     [
@@ -87,6 +90,7 @@ def test_the_value_is_within_5_percent_on_a_task_that_needs_memory(continuous, o
     assert found["behavior_value"] == found["logged_value"] == pytest.approx(logged.mean())
 
 
+@pytest.mark.learning
 def test_a_time_limit_is_no_end_for_the_policy_or_the_behaviour(rrl_command):
     """Action 1 pays 2 and action 0 nothing, for ever. The logs toss a coin and stop after 5 steps."""
     actions = np.random.default_rng(0).permutation(np.arange(2000) % 2)
@@ -97,12 +101,14 @@ def test_a_time_limit_is_no_end_for_the_policy_or_the_behaviour(rrl_command):
     )
 
 
+@pytest.mark.learning
 def test_nothing_counts_after_the_first_of_a_run_of_true_ends(rrl_command):
     write_log([row // 5, 0, 0, 0, 1, row % 5 >= 2] for row in range(100))
     found = judged(rrl_command, trained("train.steps=1"), "eval.updates=200")
     assert [found[key] for key in ("value", "behavior_value", "logged_value")] == pytest.approx([2.71] * 3, rel=0.05)
 
 
+@pytest.mark.learning
 def test_it_warns_of_a_policy_that_leaves_the_data_and_of_a_short_fit(rrl_command):
     cue_log(False)
     run = trained("train.steps=200")

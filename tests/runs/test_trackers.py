@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import struct
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +13,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 import rrl
 from helpers import assert_same_training, config_of, jobs_of, metrics_of, pendulum, result_of, unused_url
+from processes import run_forked
 from rrl.runs import trackers
 
 BLOCK, HEADER = 32_768, 7
@@ -78,19 +77,14 @@ def test_wandb_hears_of_a_crash(rrl_command):
     assert [it.exit_code for it in records("run", "exit")] == [1]
 
 
-def test_with_no_login_and_no_stdin_wandb_records_offline():
+def test_with_no_login_and_no_stdin_wandb_records_offline(monkeypatch):
     """The client is told to be online here, so its server is a closed port of this machine."""
     Path("home").mkdir()
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(("WANDB", "NETRC"))}
-    variables |= {"HOME": str(Path("home").absolute()), "WANDB_BASE_URL": unused_url()}
-    done = subprocess.run(
-        [sys.executable, "-m", "rrl", "train", *pendulum("logger=wandb", "out=run")],
-        env=variables | {"WANDB_ERROR_REPORTING": "false"},
-        preexec_fn=lambda: os.close(0),
-        capture_output=True,
-        text=True,
-        timeout=200,
-    )
+    for name in [name for name in os.environ if name.startswith(("WANDB", "NETRC"))]:
+        monkeypatch.delenv(name)
+    Path("script.py").write_text("import os, sys, rrl.cli; sys.stdin.close(); os.close(0); sys.exit(rrl.cli.main())")
+    variables = {"HOME": str(Path("home").absolute()), "WANDB_BASE_URL": unused_url(), "WANDB_ERROR_REPORTING": "false"}
+    done = run_forked("script.py", "train", *pendulum("logger=wandb", "out=run"), **variables)
     assert done.returncode == 0 and "wandb records offline" in done.stderr
     assert history("run") == metrics_of("run")
 

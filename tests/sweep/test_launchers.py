@@ -2,16 +2,16 @@
 
 import os
 import signal
-import subprocess
-import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+import submitit
 
 import rrl
-from helpers import QUICK, assert_same_training, jobs_of, record, result_of, wait_for
+from helpers import QUICK, assert_same_training, jobs_of, pendulum, record, result_of, wait_for
+from processes import start_forked
 
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 
@@ -25,15 +25,15 @@ def gated():
 @contextmanager
 def at_the_gate(arguments, jobs):
     Path("gate").touch()
-    sweep = subprocess.Popen([sys.executable, "-m", "rrl", "train", "-m", *arguments], start_new_session=True)
+    sweep = start_forked("-m", "rrl", "train", "-m", *arguments)
     try:
-        wait_for(lambda: len(list(Path().glob("waiting/*"))) == jobs or sweep.poll() is not None)
-        assert sweep.poll() is None
+        wait_for(lambda: len(list(Path().glob("waiting/*"))) == jobs or not sweep.is_alive())
+        assert sweep.is_alive()
         yield sweep
     finally:
         with suppress(ProcessLookupError):
             os.killpg(sweep.pid, signal.SIGKILL)
-        sweep.wait()
+        sweep.join()
         Path("gate").unlink(missing_ok=True)
 
 
@@ -45,8 +45,11 @@ def test_joblib_jobs_share_a_generated_set_and_run_async_simulators():
     assert_same_training(jobs[1], rrl.train([*options, "seed=1"]))
 
 
-def test_a_killed_sweep_is_run_again(rrl_command, request):
+def test_a_killed_sweep_is_run_again(rrl_command, inline_jobs):
+    """Only the sweep that is killed has real processes."""
     options = gated()
+    rrl.train(["-m", *options, "env.kwargs.shuts=choice(false)", "out=sweep"])
+    inline_jobs.clear()
     arguments = [*options, "env.kwargs.shuts=false,true", "out=sweep"]
     with at_the_gate(arguments, 1):
         pass
@@ -55,8 +58,7 @@ def test_a_killed_sweep_is_run_again(rrl_command, request):
         ("finished", 4),
         ("running", 2),
     ]
-    started = request.getfixturevalue("inline_jobs")
-    assert rrl_command("train", "-m", *arguments)[0] == 0 and started == [cut.name]
+    assert rrl_command("train", "-m", *arguments)[0] == 0 and inline_jobs == [cut.name]
     assert_same_training(cut, done)
 
 
@@ -67,7 +69,8 @@ def test_jobs_save_and_end_with_their_sweep(number):
         others = psutil.Process(sweep.pid).children(recursive=True)
         (os.killpg if number == signal.SIGINT else os.kill)(sweep.pid, number)
         Path("gate").unlink()
-        assert sweep.wait(120) == (130 if number == signal.SIGINT else -9)
+        sweep.join(120)
+        assert sweep.exitcode == (130 if number == signal.SIGINT else -9)
         wait_for(lambda: not any(map(_lives, others)))
     assert [result_of(job)["status"] for job in jobs_of("sweep")] == ["interrupted"] * 2
 
@@ -86,3 +89,34 @@ def test_submitit_runs_the_jobs_and_a_killed_one_fails_alone(rrl_command):
     killed, spared = map(result_of, jobs_of("sweep"))
     assert status == 1 and "killed by signal 9" in out and killed["status"] == "failed"
     assert (spared["status"], spared["return_mean"]) == ("finished", 100)
+
+
+def test_slurm_gets_the_launchers_keys_and_a_lost_job_fails_alone(rrl_command, monkeypatch, inline_jobs):
+    """submitit writes its real batch script. Only `sbatch` and the wait for each job are stood in for."""
+    Path("bin").mkdir()
+    for name, script in {"sbatch": 'cp "$1" script.sh; echo "Submitted batch job 7"', "srun": ""}.items():
+        Path("bin", name).write_text(f"#!/bin/sh\n{script}\n")
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
+
+    def results(job):
+        if job.job_id == "7_0":
+            raise RuntimeError("its node was lost")
+        submission = job.submission()
+        requeued = submission.function.checkpoint(*submission.args)  # as after a pre-emption
+        return [requeued.function(*requeued.args)]
+
+    monkeypatch.setattr(submitit.Job, "results", results)
+    keys = [f"hydra.launcher.{it}" for it in ("partition=long", "mem_gb=3", "array_parallelism=1", "timeout_min=9")]
+    status, out, _ = rrl_command("train", "-m", *pendulum("seed=0,1", "out=s"), "hydra/launcher=submitit_slurm", *keys)
+    assert status == 1 and "its node was lost" in out
+    assert [result_of(job)["status"] for job in jobs_of("s")] == ["failed", "finished"]
+    options = {"--partition=long", "--mem=3GB", "--array=0-1%1", "--time=9", "--job-name=rrl"}
+    assert options <= set(Path("script.sh").read_text().split())
+
+
+def test_any_other_hydra_launcher_places_the_jobs(monkeypatch, inline_jobs):
+    """Hydra's own basic launcher stands in for one that rrl does not know."""
+    monkeypatch.setattr("rrl.sweep.launchers.SERIAL", "another name")
+    jobs = jobs_of(rrl.train(["-m", *pendulum("seed=0,1")]))
+    assert inline_jobs == [job.name for job in jobs] and [result_of(job)["status"] for job in jobs] == ["finished"] * 2

@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 import rrl
 import toy_envs
-from helpers import QUICK, assert_same_training, metrics_of, on_call, pendulum, python, record, result_of, sending
+from helpers import QUICK, assert_same_training, metrics_of, on_call, pendulum, record, result_of, sending
+from processes import run_forked
 from rrl.runs.folder import RunFolder
 from rrl.training.sources import LoggedSource
 
@@ -67,7 +68,8 @@ def save_half(content, file):
 torch.save = save_half
 rrl.train(sys.argv[1:])
 """
-    assert python("-c", script, *arguments("out=run")).returncode == -signal.SIGKILL
+    Path("script.py").write_text(script)
+    assert run_forked("script.py", *arguments("out=run")).returncode == -signal.SIGKILL
     assert (result_of("run")["status"], result_of("run")["steps"], metrics_of("run")[-1]["step"]) == ("running", 10, 15)
     rrl.load_policy("run")
     with Path("run/metrics.jsonl").open("a") as file:

@@ -23,12 +23,12 @@ from helpers import (
     metrics_of,
     on_call,
     pendulum,
-    python,
     record,
     result_of,
     sending,
     write_hdf5,
 )
+from processes import run_forked
 from rrl.config.schema import OnlineConfig
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.replay.logged import ReplayBuffer
@@ -202,7 +202,7 @@ gym.register("Mine-v0", Mine)
 for mode in ("sync", "async"):
     rrl.train([*sys.argv[1:], "env.id=Mine-v0", f"env.vectorization={mode}", f"out={mode}"])
 """)
-    done = python("script.py", *BRIEF, "algo=sac", "train.steps=10")
+    done = run_forked("script.py", *BRIEF, "algo=sac", "train.steps=10")
     assert done.returncode == 0, done.stderr
     assert_same_training("async", "sync")
 

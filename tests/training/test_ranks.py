@@ -6,8 +6,9 @@ from pathlib import Path
 import torch
 from torch.testing import assert_close
 
-from helpers import assert_same_training, metrics_of, python, result_of
+from helpers import assert_same_training, metrics_of, result_of
 from on_two_ranks import CASES, gradient_after_update
+from processes import run_forked
 
 
 def test_two_ranks_are_one_run(fixed_noise):
@@ -16,7 +17,7 @@ def test_two_ranks_are_one_run(fixed_noise):
         probe.bind(("127.0.0.1", 0))
         address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
     script = Path(__file__).parents[1] / "on_two_ranks.py"
-    done = python("-m", "torch.distributed.run", "--nproc-per-node=2", *address, script, GLOO_SOCKET_IFNAME="lo")
+    done = run_forked("-m", "torch.distributed.run", "--nproc-per-node=2", *address, script, GLOO_SOCKET_IFNAME="lo")
     assert done.returncode == 0, done.stderr
     first, second = (torch.load(f"rank{rank}.pt") for rank in (0, 1))
 

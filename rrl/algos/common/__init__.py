@@ -2,4 +2,4 @@
 
 from rrl.algos.common.config import ActorConfig, CriticConfig, MultiStepConfig, default_imitation
 from rrl.algos.common.learner import Learner, learner_class, make_learner, register_algorithm
-from rrl.algos.common.optim import Multiplier, adam, frozen_copy, gradient_step, polyak_update
+from rrl.algos.common.optim import adam, frozen_copy, gradient_step, polyak_update

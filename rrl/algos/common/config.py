@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rrl.config import AlgoConfig, Config, TaskInfo, TrainConfig, setting
-from rrl.core import require
+from rrl.core import UserError
 
 FINE_TUNING_LR_SCALE = 0.1  # at the full learning rate, a good policy gets worse now and then
 IMITATION_PER_ENTRY = 0.4  # the imitation loss is a mean over an action's entries, but Q pulls on each in full
@@ -45,10 +45,8 @@ class MultiStepConfig(CriticConfig):
     td_lambda: float | None = setting(None, at_least=0, at_most=1)  # if set, the λ-return over those steps
 
     def check(self, train: TrainConfig) -> None:
-        require(
-            (self.n_step or 1) <= (train.slice_steps or math.inf),
-            f"algo.n_step cannot look beyond a slice: it must be at most train.seq_len, which is {train.seq_len}.",
-        )
+        if not (self.n_step or 1) <= (train.slice_steps or math.inf):
+            raise UserError(f"algo.n_step must be at most train.seq_len, which is {train.seq_len}.")
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
         longest = config.train.slice_steps or 16

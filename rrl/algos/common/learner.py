@@ -1,13 +1,12 @@
 """The base class of the learners, and how one is registered and built."""
 
-from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from rrl.algos.common.config import CriticConfig
-from rrl.algos.common.optim import adam, frozen_copy, gradient_step, polyak_update
+from rrl.algos.common.optim import Reduction, adam, frozen_copy, gradient_step, polyak_update
 from rrl.config import AlgoConfig, ModelConfig
 from rrl.core import UserError, require
 from rrl.data import Batch, Scales, Spec, Terms
@@ -37,7 +36,7 @@ class Learner(nn.Module, Generic[ConfigType]):
         super().__init__()
         self.spec, self.scales, self.config = spec, scales, config
         self.average: Actor | None = None
-        self.mean_over_ranks: Callable[[Tensor], Tensor] | None = None  # set during an update under torchrun
+        self.mean_over_ranks: Reduction = None  # set during an update under torchrun
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         """Each module that is trained, with its learning rate."""
@@ -95,9 +94,8 @@ class Learner(nn.Module, Generic[ConfigType]):
         return self.mean_over_ranks(mean) if self.mean_over_ranks else mean
 
     def batch_std(self, values: Tensor, mask: Tensor, at_least: float = MIN_Q_STD) -> Tensor:
-        return (
-            self.batch_mean((values.detach() - self.batch_mean(values, mask)).square(), mask).sqrt().clamp(min=at_least)
-        )
+        variance = self.batch_mean((values.detach() - self.batch_mean(values, mask)).square(), mask)
+        return variance.sqrt().clamp(min=at_least)
 
 
 def register_algorithm(
@@ -115,9 +113,8 @@ def learner_class(config: AlgoConfig, spec: Spec) -> Any:
         return learner
     others = {name: ALGORITHMS.get(name) for name in sorted(ALGORITHMS.built_in, reverse=True)}
     fitting = [name for name, it in others.items() if getattr(it, kind) and it.config.needs_data == config.needs_data]
-    raise UserError(
-        f"algo={config.name} cannot take {kind} actions, as these are. Use algo={' or algo='.join(fitting)}."
-    )
+    offers = " or ".join(f"algo={name}" for name in fitting)
+    raise UserError(f"algo={config.name} cannot take {kind} actions, as these are. Use {offers}.")
 
 
 def make_learner(spec: Spec, scales: Scales, model: ModelConfig, config: AlgoConfig, device: torch.device) -> Learner:

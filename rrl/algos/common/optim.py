@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from rrl.data import Terms
 from rrl.nn import no_autocast
 
 Module = TypeVar("Module", bound=nn.Module)
+Reduction: TypeAlias = Callable[[Tensor], Tensor] | None
 
 
 def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
@@ -21,9 +22,7 @@ def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
     return torch.optim.Adam(groups, fused=not on_meta)
 
 
-def gradient_step(
-    optimizer: torch.optim.Optimizer, losses: Terms, mean_over_ranks: Callable[[Tensor], Tensor] | None = None
-) -> None:
+def gradient_step(optimizer: torch.optim.Optimizer, losses: Terms, mean_over_ranks: Reduction = None) -> None:
     """One backward pass for all the losses, and one step of the optimiser."""
     optimizer.zero_grad()
     terms = list(losses.values())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rrl.config import Config, ModelConfig
-from rrl.core import collect_warnings, require, warn
+from rrl.core import UserError, collect_warnings, warn
 from rrl.core.observations import map_parts
 from rrl.data import Spec
 from rrl.data.prepare import infer_frames
@@ -63,10 +63,8 @@ class FQEEvaluator(Method):
 
     @staticmethod
     def require_searchable(config: Config, swept: Collection[str]) -> None:
-        require(
-            "algo.gamma" not in swept,
-            "Values under different discounts cannot be compared, so a search by eval.method=fqe must fix algo.gamma.",
-        )
+        if "algo.gamma" in swept:
+            raise UserError("A search by FQE must fix algo.gamma: values under different discounts do not compare.")
 
 
 def _fit_settings(config: Config, spec: Spec, longest: int) -> FitSettings:

@@ -10,6 +10,8 @@ from rrl.config import ModelConfig
 from rrl.nn.heads import no_autocast
 from rrl.registry import MEMORIES, MemoryType
 
+WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")  # of each layer of torch's RNNs
+
 
 class Memory(nn.Module):
     """A subclass is built from `(input_size, config)`, and defines either `step` or `forward`."""
@@ -72,9 +74,7 @@ class TorchRNN(Memory):
             return y, carry.movedim(2, 0)
         carries = []
         for layer, layer_carry in enumerate(carry.unbind(2)):
-            w_input, w_hidden, b_input, b_hidden = (
-                getattr(self.rnn, f"{name}_l{layer}") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-            )
+            w_input, w_hidden, b_input, b_hidden = (getattr(self.rnn, f"{name}_l{layer}") for name in WEIGHT_NAMES)
             outputs = []
             for from_input, reset in zip(linear(x, w_input, b_input).unbind(1), first.unbind(1), strict=True):
                 layer_carry = torch.where(reset[:, None, None], 0.0, layer_carry)

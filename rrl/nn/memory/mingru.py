@@ -40,9 +40,8 @@ class MinGRU(Memory):
     def __init__(self, input_size: int, config: MinGRUConfig) -> None:
         width = config.hidden_size
         super().__init__((config.num_layers, width), width)
-        self.layers = nn.ModuleList(
-            nn.Linear(size, 2 * width) for size in [input_size] + [width] * (config.num_layers - 1)
-        )
+        input_sizes = [input_size] + [width] * (config.num_layers - 1)
+        self.layers = nn.ModuleList(nn.Linear(size, 2 * width) for size in input_sizes)
         log_timescale = math.log(config.timescale or 1)
         with torch.no_grad():
             for layer in self.layers:

@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlparse
 import gymnasium as gym
 import pytest
 
-from helpers import QUICK, as_rows, play, python, record, result_of, unused_url, write_hdf5, write_minari
+from helpers import QUICK, as_rows, play, record, result_of, unused_url, write_hdf5, write_minari
+from processes import run_forked
 from rrl.core.errors import UserError
 from rrl.data.sources import d4rl
 
@@ -80,7 +81,7 @@ def fetch():
 def train_cheetah(**variables):
     """In a new process, as the hub's client reads its settings on import."""
     arguments = ["algo=cql", "env=halfcheetah-medium", "env.kwargs.max_episode_steps=20", *QUICK]
-    return python("-m", "rrl", "train", *arguments, **variables)
+    return run_forked("-m", "rrl", "train", *arguments, **variables)
 
 
 def test_the_minari_preset_runs_from_download_to_evaluation_and_mends_a_cut_copy(server):
