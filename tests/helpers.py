@@ -4,10 +4,12 @@ import functools
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 import warnings
+from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -261,3 +263,15 @@ def fix_noise(monkeypatch):
 def memory_of(name, inputs, width, layers, **options):
     kind = MEMORIES.get(name)
     return kind.module(inputs, kind.config(name=name, hidden_size=width, num_layers=layers, **options))
+
+
+def write_sqlite(env_id, episodes):
+    """Random play in `log.sqlite`, for the example plug-in's reader."""
+    rows = as_rows(play(gym.make(env_id), episodes, seed=SEED))
+    columns = {f"obs_{index}": column for index, column in enumerate(rows["observations"].T)}
+    columns |= {"action": rows["actions"][:, 0]} | {name: rows[name] for name in ("rewards", "terminals", "timeouts")}
+    with closing(sqlite3.connect("log.sqlite")) as database, database:
+        database.execute(f"CREATE TABLE steps ({', '.join(columns)})")
+        values = zip(*(column.tolist() for column in columns.values()), strict=True)
+        database.executemany(f"INSERT INTO steps VALUES ({', '.join('?' * len(columns))})", values)
+    return rows

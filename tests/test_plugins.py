@@ -1,20 +1,17 @@
 """Algorithms, memories and readers from outside rrl, with the example package as the plug-in."""
 
 import shutil
-import sqlite3
 import sys
 import tomllib
-from contextlib import closing
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 import yaml
 
 import rrl
-from helpers import QUICK, ROOT, SEED, as_rows, assert_same_training, config_of, jobs_of, pendulum, play, result_of
+from helpers import QUICK, ROOT, SEED, assert_same_training, config_of, jobs_of, pendulum, result_of, write_sqlite
 from rrl.registry import ALGORITHMS, MEMORIES, READERS
 
 EXAMPLE = ROOT / "examples" / "plugin"
@@ -48,17 +45,6 @@ def installed(monkeypatch):
     (folder / "entry_points.txt").write_text("\n".join(lines))
     (folder / "METADATA").write_text("Name: rrl-example\nVersion: 0.1.0\n")
     monkeypatch.syspath_prepend(Path("site").absolute())
-
-
-def write_sqlite(env_id, episodes):
-    rows = as_rows(play(gym.make(env_id), episodes, seed=SEED))
-    columns = {f"obs_{index}": column for index, column in enumerate(rows["observations"].T)}
-    columns |= {"action": rows["actions"][:, 0]} | {name: rows[name] for name in ("rewards", "terminals", "timeouts")}
-    with closing(sqlite3.connect("log.sqlite")) as database, database:
-        database.execute(f"CREATE TABLE steps ({', '.join(columns)})")
-        values = zip(*(column.tolist() for column in columns.values()), strict=True)
-        database.executemany(f"INSERT INTO steps VALUES ({', '.join('?' * len(columns))})", values)
-    return rows
 
 
 def test_an_installed_package_trains_resumes_sweeps_and_exports(installed, rrl_command, inline_jobs):
