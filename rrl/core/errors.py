@@ -10,11 +10,11 @@ class DivergedError(RuntimeError):
 
 
 class SimulatorCrashed(RuntimeError):
-    """A simulator's own process failed; exit status 1."""
+    """A simulator's worker process failed; exit status 1."""
 
 
 class RankLost(RuntimeError):
-    """Another of torchrun's processes has ended; exit status 1."""
+    """Another process of the same torchrun job has exited; exit status 1."""
 
 
 class JobsFailed(RuntimeError):
@@ -32,13 +32,3 @@ class Interrupted(KeyboardInterrupt):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
-
-
-def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote inside one of ours."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-
-
-def cause_of(error: BaseException) -> str:
-    """The error's type and first line, which is how `result.json` records a failure."""
-    return f"{type(error).__name__}: {first_line(error)}"

@@ -1,4 +1,4 @@
-"""Observations in parts. A Dict or Tuple is held flat, by dotted names; anything else is one bare array."""
+"""A Dict or Tuple observation is stored as a flat dict of "parts" with dotted names. Any other is a single array."""
 
 from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeAlias, TypeVar
@@ -12,19 +12,19 @@ Part = TypeVar("Part")
 
 
 def named_parts(parts: Part | dict[str, Part]) -> dict[str, Part]:
-    """A bare part goes by the empty name."""
+    """The parts as a dict. A single array gets the name "", so `result.get("", result)` undoes this."""
     return parts if isinstance(parts, dict) else {"": parts}
 
 
 def map_parts(function: Callable[..., Any], *values: Any) -> Any:
-    """`function` of bare values, or of each part that the first of them has."""
+    """Apply `function` to `values`. If they are dicts, apply it once for each key of the first."""
     if isinstance(values[0], dict):
         return {name: function(*(value[name] for value in values)) for name in values[0]}
     return function(*values)
 
 
 def flatten(nested: Any, whole: Container[str] = (), name: str = "") -> dict[str, Any]:
-    """The leaves of mappings and tuples by dotted name. The names in `whole` are leaves whatever they hold."""
+    """The leaves of nested mappings and tuples, by dotted name. Entries named in `whole` are not flattened further."""
     if name in whole or not isinstance(nested, Mapping | tuple | list):
         return {name: nested}
     leaves: dict[str, Any] = {}
@@ -34,7 +34,7 @@ def flatten(nested: Any, whole: Container[str] = (), name: str = "") -> dict[str
 
 
 def image_layout(shape: Shape, dtype: np.dtype) -> str | None:
-    """Whether an array's channels come `first` or `last`; None if it is no image, such as a stack of vectors."""
+    """Whether an array's channels come `first` or `last`; None if it is not an image, such as a stack of vectors."""
     if len(shape) < 2:
         return None
     last = len(shape) > 2 and shape[-1] < min(shape[-3:-1])

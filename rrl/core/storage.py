@@ -1,4 +1,4 @@
-"""Files that are written whole or not at all, carry their kind and version, and can be told apart."""
+"""Atomic file writes, tensor files that record their kind and format version, and checksums."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from rrl.core.errors import UserError, require
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that replaces `path` once complete, so that a kill leaves the old one in place."""
+    """Yield a file that replaces `path` once complete, so that a killed process leaves the old file intact."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -30,7 +30,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def save_tensors(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
-    import torch  # here, so that reading a folder of results does not wait for it
+    import torch  # imported late because it is slow to load, and reading results does not need it
 
     with atomic_write(path) as file:
         torch.save({"format": kind, "format_version": version, **content}, file)
@@ -44,8 +44,8 @@ def load_tensors(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch has no single error for a damaged file
-        raise UserError(f"{path} is cut, damaged or no {kind} file. Copy it again.") from error
-    require(isinstance(content, dict) and content.get("format") == kind, f"{path} is no {kind} file.")
+        raise UserError(f"{path} is truncated, damaged or not a {kind} file. Copy it again.") from error
+    require(isinstance(content, dict) and content.get("format") == kind, f"{path} is not a {kind} file.")
     require_version(path, content["format_version"], version)
     return content
 
@@ -55,7 +55,7 @@ def require_version(path: Path, found: int, newest: int) -> None:
 
 
 def sha256(paths: Iterable[Path]) -> str:
-    """The digest of the files' bytes, end to end."""
+    """The digest of the files' concatenated bytes."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:

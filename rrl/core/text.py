@@ -1,0 +1,41 @@
+"""Helpers that format parts of messages."""
+
+import difflib
+import shlex
+import signal
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+
+
+def suggest(word: str, choices: Iterable[str], help_command: str | None = None) -> str:
+    """A sentence that suggests the closest choice. If none is close, it lists them all or names `help_command`."""
+    options = sorted(choices)
+    if nearest := difflib.get_close_matches(word.lower(), options, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"`{help_command}` lists them." if help_command else f"Choose from: {', '.join(options)}."
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    shown = [name.strip()[:40] or "(no name)" for name in names[:most]]
+    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def aligned_rows(rows: Mapping[str, str]) -> str:
+    width = max(map(len, rows), default=0)
+    return "\n".join(f"{name:<{width}}  {text}" for name, text in rows.items())
+
+
+def shell_argument(key: str, value: object) -> str:
+    """`key=value`, quoted for a shell."""
+    return f"{key}={shlex.quote(str(value))}"
+
+
+def install_line(extra: str) -> str:
+    # This interpreter's pip finds rrl already installed, so it fetches only the extra's packages.
+    return f"{shlex.quote(sys.executable)} -m pip install 'rrl[{extra}]'"
+
+
+def how_process_ended(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"ended with status {status}"
