@@ -1,4 +1,4 @@
-"""From a name or a path to episodes, and from episodes to batches."""
+"""Loads data sets as episodes, and samples training batches from them."""
 
 from rrl.data.actions import Actions, ContinuousActions, DiscreteActions, MultiDiscreteActions
 from rrl.data.blocks import BLOCK_VALUES, GrowingArray, Table, convert_rows, require_memory, row_blocks, storage_dtype

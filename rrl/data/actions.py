@@ -1,4 +1,4 @@
-"""The kinds of action, each with its way between the user's units and the networks'."""
+"""The action types. Each converts between the user's units and the form that the networks use."""
 
 import math
 from collections.abc import Callable
@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-MAX_JOINT_ACTIONS = 256  # combinations of several choices that still get a Q each
+MAX_JOINT_ACTIONS = 256  # up to this many multi-discrete combinations, each gets its own Q-value
 
 
 @dataclass(frozen=True)
 class ContinuousActions:
-    """Actions of `shape` within flat bounds. Networks see them flat and within ±1."""
+    """Actions of `shape`, with flattened bounds. Networks see them flattened and scaled to ±1."""
 
     shape: tuple[int, ...]
     low: tuple[float, ...]
@@ -41,9 +41,9 @@ class ContinuousActions:
 
 
 class Choices:
-    """Discrete actions. A network gives `size` scores, in groups of the sizes `branches`; one of each is picked.
+    """Discrete actions. A network outputs `size` scores, split into `branches`, and one is picked in each branch.
 
-    Positions within the groups are `[*batch]` for one branch, and `[*batch, len(branches)]` for more.
+    A position is the index of a pick within its branch: `[*batch]`, or `[*batch, len(branches)]` for several.
     """
 
     @property
@@ -97,9 +97,9 @@ class DiscreteActions(Choices):
 
 @dataclass(frozen=True)
 class MultiDiscreteActions(Choices):
-    """Several choices at once, in an array of `shape`: flat entry i is one of `counts[i]` from `starts[i]` on.
+    """An array of `shape` of discrete choices. Flattened entry i takes one of `counts[i]` values from `starts[i]` up.
 
-    Few combinations form one branch. Beyond that each entry is a branch, and an action's Q is their sum.
+    Up to `MAX_JOINT_ACTIONS` combinations form one branch. Above that, each entry is a branch, and Q is their sum.
     """
 
     shape: tuple[int, ...]
@@ -122,8 +122,4 @@ class MultiDiscreteActions(Choices):
 
 
 Actions: TypeAlias = ContinuousActions | DiscreteActions | MultiDiscreteActions
-ACTION_TYPES: dict[str, type[Actions]] = {
-    "continuous": ContinuousActions,
-    "discrete": DiscreteActions,
-    "multi_discrete": MultiDiscreteActions,
-}
+ACTION_TYPES = {"continuous": ContinuousActions, "discrete": DiscreteActions, "multi_discrete": MultiDiscreteActions}

@@ -8,13 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 import psutil
 
-from rrl.core import require
+from rrl.core import UserError
 
 BLOCK_VALUES = 1 << 20
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Table(Protocol):
-    """An array, or something that reads one's rows from a file when it is sliced."""
+    """An array, or an array-like object that reads its rows from a file when it is sliced."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -31,25 +32,24 @@ def row_blocks(table: Table) -> Iterator[slice]:
 
 
 def convert_rows(array: np.ndarray, convert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """`convert(array)`, for a function of each row alone. Where it changes nothing, `array` itself."""
-    like = convert(array[:1])
-    if (like.shape[1:], like.dtype) == (array.shape[1:], array.dtype) and all(
-        np.array_equal(convert(array[rows]), array[rows]) for rows in row_blocks(array)
-    ):
+    """Apply the row-wise function `convert` block by block. If it changes nothing, return `array` without a copy."""
+    sample = convert(array[:1])
+    same_type = (sample.shape[1:], sample.dtype) == (array.shape[1:], array.dtype)
+    if same_type and all(np.array_equal(convert(array[rows]), array[rows]) for rows in row_blocks(array)):
         return np.require(array, requirements=["C", "W"])
-    result = np.empty((len(array), *like.shape[1:]), like.dtype)
+    result = np.empty((len(array), *sample.shape[1:]), sample.dtype)
     for rows in row_blocks(array):
         result[rows] = convert(array[rows])
     return result
 
 
 def storage_dtype(dtype: np.dtype) -> np.dtype:
-    """Observations are learned from as float32, so a wider float would only take room."""
+    """Training uses float32 observations, so a wider float would only waste memory."""
     return np.dtype(np.float32) if dtype.kind == "f" else dtype.newbyteorder("=")
 
 
 class GrowingArray:
-    """Rows that are joined as they come. The allocator extends a large array without copying it."""
+    """An array that rows are appended to. It is resized in place, which avoids copying a large array."""
 
     def __init__(self) -> None:
         self.array, self.count = np.empty(0), 0
@@ -65,12 +65,9 @@ class GrowingArray:
             self.array.resize((self.count + self.count // 16, *rows.shape[1:]), refcheck=False)
         self.array[start : self.count] = rows
 
-    def whole(self) -> np.ndarray:
+    def to_array(self) -> np.ndarray:
         self.array.resize((self.count, *self.array.shape[1:]), refcheck=False)
         return self.array
-
-
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def free_bytes() -> int:
@@ -79,9 +76,6 @@ def free_bytes() -> int:
 
 
 def require_memory(source: Path, needed: int) -> None:
-    free = free_bytes()
-    require(
-        needed <= free,
-        f"{source} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
-        "Use fewer episodes or columns, or a larger machine.",
-    )
+    if needed > (free := free_bytes()):
+        problem = f"{source} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
+        raise UserError(f"{problem}. Use fewer episodes or columns, or a larger machine.")

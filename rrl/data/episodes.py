@@ -1,4 +1,4 @@
-"""Episodes, the one form that every reader produces, and a data set: episodes with what is known of them."""
+"""`Episodes`, the format that every reader produces, and `Dataset`, which adds their metadata."""
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,10 +13,10 @@ if TYPE_CHECKING:  # loading a policy must not import Gymnasium
 
 @dataclass(frozen=True)
 class Episodes:
-    """E episodes of S steps in all, laid end to end. An episode of T steps has T+1 observations.
+    """E episodes of S steps in total, concatenated. An episode of T steps has T+1 observations.
 
     Where an episode ends (the history is reset) and where it terminates (nothing is bootstrapped) are
-    separate facts: a time limit is the first alone, and a goal that the agent stays in is the second.
+    separate facts: a time limit only ends the episode, and a goal state that the agent stays in only terminates.
     """
 
     observations: Observation  # [S+E, *observation_shape]
@@ -32,6 +32,11 @@ class Episodes:
         return np.cumsum(self.lengths) - self.lengths
 
     @property
+    def last_steps(self) -> np.ndarray:
+        """`[E]`: where each episode's last step is in the per-step arrays."""
+        return np.cumsum(self.lengths) - 1
+
+    @property
     def first_frames(self) -> np.ndarray:
         """`[E]`: where each episode starts in `observations`."""
         return self.first_steps + np.arange(len(self.lengths))
@@ -43,16 +48,16 @@ class Episodes:
     @property
     def ends_terminated(self) -> np.ndarray:
         """`[E]` bool: whether the last step terminates."""
-        return self.terminated[self.first_steps + self.lengths - 1]
+        return self.terminated[self.last_steps]
 
     @property
     def learnable_lengths(self) -> np.ndarray:
-        """`[E]`: the lengths, less a last step that neither terminates nor has a successor to bootstrap from."""
+        """`[E]`: the lengths, minus any last step that neither terminates nor has a next observation."""
         return self.lengths - ~(self.complete | self.ends_terminated)
 
 
 class ScoreScale(NamedTuple):
-    """The returns that count as 0 and 100, and whose they are."""
+    """The reference returns that map to normalised scores of 0 and 100, and the name of their source."""
 
     name: str
     low: float
@@ -67,17 +72,17 @@ class Dataset:
     episodes: Episodes
     sha256: str  # of the files that hold the arrays
     action_space: "gym.Space | None" = None  # where the file declares it
-    action_type: str | None = None  # where the file declares only this much
-    env_id: str | None = None  # the simulator that the file names; never made from here
+    action_type: str | None = None  # where the file declares only discrete or continuous
+    env_id: str | None = None  # the simulator that the file names; rrl never creates one from this field
     score_scale: ScoreScale | None = None
-    notes: list[str] = field(default_factory=list)  # the rules that reading applied
+    notes: list[str] = field(default_factory=list)  # tells the user which rules the reader applied
     observation_space: "gym.Space | None" = None  # where the file declares it
-    columns: dict[str, list[str]] = field(default_factory=dict)  # the file's names by role, and those `ignored`
+    columns: dict[str, list[str]] = field(default_factory=dict)  # the file's column names by role, plus `ignored`
     features: list[str] = field(default_factory=list)  # in a table, the column of each entry of an observation
-    has_rewards: bool = True  # false where the file has no rewards, and zeros stand in
+    has_rewards: bool = True  # false where the file has no rewards, and they are filled with zeros
 
     def shaped_as(self, shapes: Shape | dict[str, Shape]) -> "Dataset":
-        """A lone number may be logged with an axis or without. This gives it the form that `shapes` has."""
+        """Reshape scalar observations, which may be logged with shape `()` or `(1,)`, to match `shapes`."""
         parts, wanted = dict(named_parts(self.episodes.observations)), named_parts(shapes)
         for name, part in parts.items():
             if {part.shape[1:], wanted.get(name)} == {(), (1,)}:

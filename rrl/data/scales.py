@@ -1,4 +1,4 @@
-"""The data's units, and how they are measured."""
+"""Normalisation statistics of a data set."""
 
 import math
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from rrl.data.blocks import row_blocks
 from rrl.data.episodes import Episodes
 from rrl.data.spec import Spec, channels_first
 
-PIXEL_SAMPLE = 1 << 24  # values of evenly spaced images, which are enough for a mean and a deviation
-RESOLUTION = 1e-7  # of float32: a smaller spread, relative to the values, is rounding
+PIXEL_SAMPLE = 1 << 24  # how many pixel values, from evenly spaced images, the mean and std are estimated from
+RESOLUTION = 1e-7  # float32's precision: a smaller std, relative to the values, is rounding error
 
 
 @dataclass(frozen=True)
 class Scales:
-    """The data's units, so that no setting depends on them."""
+    """Statistics that normalise the data, so that no hyperparameter depends on its units."""
 
     frame_mean: Tensor  # [state_size]
     frame_std: Tensor  # [state_size]
@@ -27,20 +27,20 @@ class Scales:
     reward_shift: float
     reward_std: float
     action_variance: float  # of continuous actions within ±1
-    pixels: dict[str, Tensor] = field(default_factory=dict)  # by image, [2, C]: each channel's mean and deviation
+    pixels: dict[str, Tensor] = field(default_factory=dict)  # by image, [2, C]: each channel's mean and std
 
     @staticmethod
     def neutral(spec: Spec) -> "Scales":
-        """For when nothing is measured yet, or the scales are to be loaded with the weights."""
+        """Identity scales, for when there is no data yet or the real ones will be loaded with the weights."""
         return Scales(torch.zeros(spec.state_size), torch.ones(spec.state_size), torch.ones(spec.state_size), 0, 1, 0)
 
 
 def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) -> Scales:
-    """`may_terminate` says that further episodes could, even if none of these does."""
+    """`may_terminate` says that future episodes could terminate, even if none of these does."""
 
     def visible(rows: np.ndarray, name: str) -> np.ndarray:
-        whole = episodes.observations
-        return np.asarray(whole[name][rows] if isinstance(whole, dict) else spec.visible(whole[rows]), np.float64)
+        stored = episodes.observations
+        return np.asarray(stored[name][rows] if isinstance(stored, dict) else spec.visible(stored[rows]), np.float64)
 
     def frames(rows: np.ndarray) -> np.ndarray:
         parts = [visible(rows, name).reshape(len(rows), -1) for name in spec.numbers]
@@ -50,26 +50,32 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
         rows = rows[:: math.ceil(len(rows) * math.prod(named_parts(spec.frame_shape)[name]) / PIXEL_SAMPLE)]
         images = channels_first(torch.from_numpy(visible(rows, name)), spec.images[name]).numpy()
         mean, std = images.mean((0, 2, 3)), images.std((0, 2, 3))
-        return torch.tensor(np.stack([mean, _usable(std, mean)]), dtype=torch.float32)
+        return torch.tensor(np.stack([mean, _safe_divisor(std, mean)]), dtype=torch.float32)
 
     # Only logged frames count, and only changes within an episode.
     last = episodes.first_frames + episodes.lengths
     logged = np.ones(len(episodes.rewards) + len(episodes.lengths), dtype=bool)
     logged[last[~episodes.complete]] = False
-    follows = logged.copy()
-    follows[episodes.first_frames] = False
+    has_previous = logged.copy()
+    has_previous[episodes.first_frames] = False
+    all_steps = np.ones_like(episodes.terminated)
 
     mean, std = _moments(frames, logged, spec.state_size)
-    drift, change_std = _moments(lambda rows: frames(rows) - frames(rows - 1), follows, spec.state_size)
-    reward_shift, reward_std = _reward_scale(episodes, may_terminate)
+    drift, change_std = _moments(lambda rows: frames(rows) - frames(rows - 1), has_previous, spec.state_size)
+    reward_mean, reward_std = _moments(lambda rows: episodes.rewards[rows, None], all_steps, 1)
+    # If episodes can terminate, a reward offset acts as a bonus for staying alive, so it must not be removed.
+    shift = np.zeros(1) if may_terminate or episodes.terminated.any() else reward_mean
+    action_std = np.zeros(1)
+    if not spec.discrete:
+        action_std = _moments(lambda rows: spec.actions.encode(episodes.actions[rows]), all_steps, spec.actions.size)[1]
     return Scales(
         frame_mean=torch.tensor(mean, dtype=torch.float32),
-        frame_std=torch.tensor(_usable(std, mean), dtype=torch.float32),
-        # Changes are not centred, so that zero means no change; a counter's steady step becomes 1.
-        change_std=torch.tensor(_usable(np.hypot(drift, change_std), mean), dtype=torch.float32),
-        reward_shift=reward_shift,
-        reward_std=reward_std,
-        action_variance=0.0 if spec.discrete else _action_variance(episodes, spec),
+        frame_std=torch.tensor(_safe_divisor(std, mean), dtype=torch.float32),
+        # Changes are not centred, so that zero means no change; a constant increment is scaled to 1.
+        change_std=torch.tensor(_safe_divisor(np.hypot(drift, change_std), mean), dtype=torch.float32),
+        reward_shift=shift.item(),
+        reward_std=_safe_divisor(np.hypot(reward_std, reward_mean - shift), shift).item(),
+        action_variance=float(np.square(action_std).mean()),
         pixels={name: pixels(name, np.flatnonzero(logged)) for name in spec.images},
     )
 
@@ -80,26 +86,13 @@ def _moments(read: Callable[[np.ndarray], np.ndarray], used: np.ndarray, size: i
     for block in row_blocks(np.broadcast_to(0, (len(used), size))):
         if len(rows := block.start + np.flatnonzero(used[block])):
             values = read(rows).astype(np.float64, copy=False)
-            own = values.mean(0)
+            block_mean = values.mean(0)
             share, count = len(rows) / (count + len(rows)), count + len(rows)
-            squares += np.square(values - own).sum(0) + np.square(own - mean) * len(rows) * (1 - share)
-            mean += share * (own - mean)
+            squares += np.square(values - block_mean).sum(0) + np.square(block_mean - mean) * len(rows) * (1 - share)
+            mean += share * (block_mean - mean)
     return mean, np.sqrt(squares / max(count, 1))
 
 
-def _usable(spread: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """`spread` as a divisor: a constant column is divided by its own size, or by 1 if that is zero."""
+def _safe_divisor(spread: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """`spread`, made safe to divide by. A constant column gets its absolute value instead, or 1 if that is zero."""
     return np.where(spread > RESOLUTION * np.abs(level), spread, np.where(level != 0, np.abs(level), 1.0))
-
-
-def _reward_scale(episodes: Episodes, may_terminate: bool) -> tuple[float, float]:
-    """Where episodes terminate, an offset is the reward for staying alive, so it must stay."""
-    (mean,), (std,) = _moments(lambda rows: episodes.rewards[rows, None], np.ones_like(episodes.terminated), 1)
-    shift = 0.0 if may_terminate or episodes.terminated.any() else mean
-    return float(shift), float(_usable(np.hypot(std, mean - shift), np.array(shift)))
-
-
-def _action_variance(episodes: Episodes, spec: Spec) -> float:
-    every = np.ones_like(episodes.terminated)
-    std = _moments(lambda rows: spec.actions.encode(episodes.actions[rows]), every, spec.actions.size)[1]
-    return float(np.square(std).mean())

@@ -14,26 +14,26 @@ from rrl.core.observations import Observation, Shape, map_parts, named_parts
 from rrl.data.actions import ACTION_TYPES, Actions, Choices
 
 Frames: TypeAlias = Tensor | dict[str, Tensor]
-"""What the agent sees of observations, unscaled: numbers, labels, and images in their stored layout."""
+"""A frame is the part of an observation that the agent sees, unscaled: numbers, labels, and images as stored."""
 
-SMALL_TASK = 10  # numbers in an observation, hidden ones included, and in an action together
+SMALL_TASK = 10  # the largest observation size (hidden entries included) plus action size of a small task
 Carry: TypeAlias = dict[str, Tensor]
-"""The recurrent hidden state, and what else a policy keeps between steps. Each tensor has the batch shape in front."""
+"""The recurrent hidden state, and anything else a policy keeps between steps. Batch axes come first."""
 Terms: TypeAlias = dict[str, Tensor]
-"""Scalar losses or figures, by name."""
+"""Scalar losses or metrics, by name."""
 
 
 @dataclass(frozen=True)
 class Spec:
-    """ONE frame and one action. Whatever stands before a frame's axes is batch or time.
+    """Describes a single frame and a single action. Any axes in front of a frame's own are batch or time axes.
 
     A part of the frame that is neither in `labels` nor in `images` holds plain numbers.
     """
 
     observation_shape: Shape | dict[str, Shape]  # as the simulator returns it; by part for a Dict or Tuple
-    observe: tuple[Any, ...] | None  # the parts that the agent sees, or the indices of a bare array's last axis
+    observe: tuple[Any, ...] | None  # the parts that the agent sees, or the indices of a single array's last axis
     actions: Actions
-    labels: dict[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # each seen entry's (start, count)
+    labels: dict[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # each visible entry's (start, count)
     images: dict[str, str] = field(default_factory=dict)  # where the channels are: first or last
 
     @cached_property
@@ -55,13 +55,13 @@ class Spec:
 
     @cached_property
     def numbers(self) -> dict[str, int]:
-        """The parts that hold plain numbers, and how many each."""
+        """The parts that hold plain numbers, and the size of each."""
         shapes = named_parts(self.frame_shape).items()
         return {name: math.prod(shape) for name, shape in shapes if name not in self.labels | self.images}
 
     @property
     def state_size(self) -> int:
-        """The plain numbers in a frame."""
+        """How many plain numbers a frame has, not counting labels and images."""
         return sum(self.numbers.values())
 
     @property
@@ -103,7 +103,7 @@ class Spec:
             indexable = np.int64 if part.dtype.kind == "u" and part.itemsize > 1 else None  # torch has only uint8
             return torch.as_tensor(np.require(part, indexable, ["C", "W"]))
 
-        parts = self.visible(observations) if isinstance(observations, dict) else observations  # without any text
+        parts = self.visible(observations) if isinstance(observations, dict) else observations  # drops text parts
         return self.prepare(map_parts(as_tensor, parts), floats)
 
     def find_invalid(self, observations: Observation) -> str | None:
@@ -115,9 +115,9 @@ class Spec:
             if name in self.labels:
                 starts, counts = np.array(self.labels[name]).T
                 entries = part.reshape(-1, len(starts))
-                foreign = (entries < starts) | (entries >= starts + counts) | (entries % 1 != 0)
-                if foreign.any():
-                    return f"the label {entries[foreign][0]}{place}, which its space does not have,"
+                unknown = (entries < starts) | (entries >= starts + counts) | (entries % 1 != 0)
+                if unknown.any():
+                    return f"the label {entries[unknown][0]}{place}, which its space does not have,"
         return None
 
     def to_dict(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Spec:
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Spec":
-        """Format 1 has neither `labels` nor `images`."""
+        """Also reads format version 1, which has neither `labels` nor `images`."""
         fields = dict(stored)
         fields["actions"] = ACTION_TYPES[fields.pop("action_type")](**stored["actions"])
         return Spec(**fields)
@@ -140,17 +140,17 @@ def channels_first(images: Tensor, layout: str) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
-    """B slices of one episode each: up to K frames of burn-in, T supervised steps, and a successor.
+    """B slices of one episode each: up to K frames of burn-in, T supervised steps (with a loss), and a next frame.
 
-    Rows are aligned left, so a row near its episode's start has less burn-in and more padding.
-    An action is `[A]` within ±1, or its position among the choices.
+    Rows are left-aligned, so a row near its episode's start has less burn-in and more padding.
+    An action is `[A]` within ±1, or its index among the discrete choices.
     """
 
     observations: Frames  # [B, K+T+1, *frame_shape]
     previous_actions: Tensor  # [B, K+T+1, *action]: the action that led to each frame
     previous_frame: Frames  # [B, *frame_shape]: the frame before the row
-    started: Tensor  # [B] bool: false where the row opens its episode, and nothing came before
-    burn_in: Tensor  # [B] long: how many frames stand before the first supervised step
+    started: Tensor  # [B] bool: false where the row begins at its episode's first frame
+    burn_in: Tensor  # [B] long: how many frames come before the first supervised step
     actions: Tensor  # [B, T, *action]
     rewards: Tensor  # [B, T], in the user's units
     terminated: Tensor  # [B, T] bool: do not bootstrap
@@ -158,7 +158,6 @@ class Batch:
 
     @staticmethod
     def combine(function: Callable[..., Tensor], *batches: "Batch") -> "Batch":
-        """`function` of the batches' matching tensors."""
-        return Batch(
-            **{name: map_parts(function, *(vars(batch)[name] for batch in batches)) for name in vars(batches[0])}
-        )
+        """Apply `function` to the corresponding tensors of the `batches`."""
+        fields = [vars(batch) for batch in batches]
+        return Batch(**{name: map_parts(function, *(tensors[name] for tensors in fields)) for name in fields[0]})

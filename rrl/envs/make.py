@@ -1,4 +1,4 @@
-"""Makes simulators, by registered id only."""
+"""Creates simulators from their registered Gymnasium ids."""
 
 import importlib.util
 import warnings
@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rrl.core import UserError, first_line, install_line, require, warn
+from rrl.core import UserError, cause_of, first_line, install_line, require, warn
 
 EXTRAS = ("popgym", "minigrid")
 
@@ -24,7 +24,7 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
         with warnings.catch_warnings():
             # D4RL's presets choose the older versions on purpose.
             warnings.filterwarnings("ignore", message=".*is out of date")
-            env = gym.make(env_id, **kwargs)
+            return gym.make(env_id, **kwargs)
     except (gym.error.UnregisteredEnv, ModuleNotFoundError) as error:
         remedy = "For a simulator from another package, install it and write env.id=module:Id."
         if ":" in env_id and isinstance(error, ModuleNotFoundError):
@@ -35,19 +35,16 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
         raise SimulatorMissing(f"env.id={env_id} is not available: {cause}.\n{remedy}") from error
     except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise UserError(f"{env_id} could not be made: {first_line(error)}. Check env.id and env.kwargs.") from error
-    return env
 
 
 def try_one_step(env: gym.Env, env_id: str) -> None:
-    """Many wrong arguments show only in `step`, and should not wait for the first evaluation to do so."""
+    """Many wrong arguments fail only in `step`. This reports them at the start, before the first evaluation."""
     try:
         env.reset(seed=0)
         env.action_space.seed(0)
         env.step(env.action_space.sample())
     except Exception as error:
-        raise UserError(
-            f"{env_id} fails on its first step ({type(error).__name__}: {first_line(error)}). Check env.kwargs."
-        ) from error
+        raise UserError(f"{env_id} fails on its first step ({cause_of(error)}). Check env.kwargs.") from error
 
 
 def time_limit(env: gym.Env | None) -> int | None:

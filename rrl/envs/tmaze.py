@@ -10,17 +10,15 @@ LONGEST, MAX_DISTRACTORS = 100_000, 100
 
 
 class TMaze(gym.Env):
-    """An observation is (at the junction, side), then noise. The first one's side is the goal's: 1 up, -1 down.
+    """An observation is (at the junction, side), then noise. At reset, `side` shows the goal: 1 is up, -1 is down.
 
-    There is just time to walk the corridor and turn. The last step pays 1 in the goal's arm, and each earlier
-    one costs 1 / length if the agent has fallen behind.
+    An episode is just long enough to walk the corridor and turn. The last step gives a reward of 1 in the goal's arm.
+    Each earlier step costs 1 / length if the agent has fallen behind a straight walk.
     """
 
     def __init__(self, length: int, distractors: int) -> None:
-        for name, value, low, high in (
-            ("length", length, 1, LONGEST),
-            ("distractors", distractors, 0, MAX_DISTRACTORS),
-        ):
+        limits = [("length", length, 1, LONGEST), ("distractors", distractors, 0, MAX_DISTRACTORS)]
+        for name, value, low, high in limits:
             if type(value) is not int or not low <= value <= high:
                 raise ValueError(f"{name} must be a whole number from {low} to {high:,}")
         self.length, self.distractors = length, distractors
@@ -49,12 +47,12 @@ class TMaze(gym.Env):
 
 
 def make(length: int = 100, distractors: int = 0) -> gym.Env:
-    """The limit only tells rrl how long an episode is."""
+    """The maze ends its own episodes. The `TimeLimit` only tells rrl how long they are."""
     return gym.wrappers.TimeLimit(TMaze(length, distractors), length + 1)
 
 
 def guess(observation: np.ndarray, rng: np.random.Generator) -> int:
-    """Walks the corridor, and tosses a coin at its end."""
+    """A policy with no memory: it walks the corridor, and turns up or down at random."""
     return int(rng.choice([UP, DOWN])) if observation[0] else FORWARD
 
 

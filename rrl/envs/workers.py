@@ -1,4 +1,4 @@
-"""Steps several simulators at once, in this process or each in its own. A worker imports no torch."""
+"""Steps several simulators at once, in this process or in one worker process each. Workers do not import torch."""
 
 import os
 import pickle
@@ -14,16 +14,16 @@ import cloudpickle
 import gymnasium as gym
 
 from rrl.config import EnvConfig
-from rrl.core import SimulatorCrashed, first_line, how_process_ended
+from rrl.core import SimulatorCrashed, cause_of, how_process_ended
 from rrl.envs.make import make_env
 
-CLOSING_SECONDS = 5
+CLOSE_TIMEOUT_SECONDS = 5
 # Unlike multiprocessing, this never runs the caller's main module again, and a daemon may start it.
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from rrl.envs.workers import serve; serve()"
 
 
 class Worker(gym.Env):
-    """Stands for a simulator in a newly spawned interpreter, which ends when this process does."""
+    """A proxy for a simulator that runs in a new Python process, which exits when this one does."""
 
     def __init__(self, env_id: str, kwargs: dict[str, Any]) -> None:
         self._process = subprocess.Popen([sys.executable, "-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -32,11 +32,11 @@ class Worker(gym.Env):
         # An id that the caller's script registered is unknown to a new interpreter.
         self.send((env_id, kwargs, None if ":" in env_id else gym.registry.get(env_id)))
 
-    def wait_until_made(self) -> None:
+    def wait_until_ready(self) -> None:
         self.observation_space, self.action_space, self.spec = self.receive()
 
     def send(self, request: object) -> None:
-        with suppress(BrokenPipeError):  # `receive` names the cause
+        with suppress(BrokenPipeError):  # `receive` reports why the worker died
             cloudpickle.dump(request, self._requests)
             self._requests.flush()
 
@@ -54,7 +54,7 @@ class Worker(gym.Env):
             self._requests.close()
         self._replies.close()
         try:
-            self._process.wait(CLOSING_SECONDS)
+            self._process.wait(CLOSE_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -62,12 +62,12 @@ class Worker(gym.Env):
 
 @contextmanager
 def open_simulators(env_id: str, kwargs: dict[str, Any], count: int, apart: bool = False) -> Iterator[list[gym.Env]]:
-    """With `apart`, each has its own process."""
+    """Create `count` simulators. With `apart`, each runs in its own process."""
     with ExitStack() as stack:
         envs = [stack.enter_context((Worker if apart else make_env)(env_id, kwargs)) for _ in range(count)]
         for env in envs:
             if isinstance(env, Worker):
-                env.wait_until_made()
+                env.wait_until_ready()
         yield envs
 
 
@@ -76,23 +76,20 @@ def simulators(config: EnvConfig, count: int) -> AbstractContextManager[list[gym
 
 
 def call_simulators(envs: Sequence[gym.Env], method: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
-    """`reset` with a seed, or `step` with an action, in the simulators that `arguments` has a row for."""
-    workers = {row: env for row in arguments if isinstance(env := envs[row], Worker)}
-    for row, worker in workers.items():
-        worker.send((method, arguments[row]))
-    return {
-        row: workers[row].receive() if row in workers else _perform(envs[row], method, argument)
-        for row, argument in arguments.items()
-    }
+    """Call `reset` or `step`. `arguments` maps the index of each simulator to call to its seed or action."""
+    workers = {i: env for i in arguments if isinstance(env := envs[i], Worker)}
+    for i, worker in workers.items():
+        worker.send((method, arguments[i]))
+    return {i: workers[i].receive() if i in workers else _call(envs[i], method, arguments[i]) for i in arguments}
 
 
-def _perform(env: gym.Env, method: str, argument: Any) -> Any:
-    """`info` is dropped here, so it may hold anything."""
+def _call(env: gym.Env, method: str, argument: Any) -> Any:
+    """`info` is dropped here, so it does not have to be picklable."""
     return env.reset(seed=argument)[0] if method == "reset" else env.step(argument)[:4]
 
 
 def serve() -> None:
-    """A worker's life."""
+    """The main loop of a worker process: create the simulator, and answer requests until stdin closes."""
     for number in (signal.SIGINT, signal.SIGTERM):  # the run saves itself first, and then closes its workers
         signal.signal(number, signal.SIG_IGN)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
@@ -109,8 +106,8 @@ def serve() -> None:
         with make_env(env_id, kwargs) as env:
             reply((env.observation_space, env.action_space, env.spec))
             while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-                reply(_perform(env, *pickle.load(sys.stdin.buffer)))
+                reply(_call(env, *pickle.load(sys.stdin.buffer)))
     except Exception as error:
-        cause = f"A simulator failed in its process: {type(error).__name__}: {first_line(error)}"
+        cause = f"A simulator failed in its process: {cause_of(error)}"
         with suppress(BrokenPipeError):
             reply(SimulatorCrashed(f"{cause}\n{traceback.format_exc().rstrip()}"))

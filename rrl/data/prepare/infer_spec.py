@@ -1,4 +1,4 @@
-"""Settles the task's `Spec` from the data, the simulator and the user's word, and refuses what disagrees."""
+"""Infers the task's `Spec` from the data, the simulator and the user's settings, and checks that they agree."""
 
 import math
 from dataclasses import replace
@@ -11,17 +11,17 @@ from rrl.core import UserError, refuse_or_warn, require, say, suggest, warn
 from rrl.core.observations import Observation, Shape, image_layout, map_parts, named_parts
 from rrl.data import Actions, ContinuousActions, Dataset, DiscreteActions, MultiDiscreteActions, Spec, row_blocks
 from rrl.data.readers.tables.columns import matching_columns
-from rrl.envs import NUMERIC_SPACES, is_text_space, label_ranges, leaf_spaces, zero_observation
+from rrl.envs.spaces import NUMERIC_NAMES, NUMERIC_SPACES, is_text_space, label_ranges, leaf_spaces, zero_observation
 
-FEW_LABELS = 20  # more distinct whole numbers than this may well be amounts
-MAX_LABELS = 10_000  # of an action, or in one part of an observation
+FEW_LABELS = 20  # more distinct whole numbers than this may well be continuous values
+MAX_LABELS = 10_000  # the most labels in an action, or in one part of an observation
 
 
 def infer_spec(dataset: Dataset | None, env: gym.Env | None, observe: list | None, action_type: str | None) -> Spec:
     if dataset is None:
         assert env is not None
         discrete = _is_discrete(np.empty(0), env.action_space, action_type, None)
-        actions = choices_of(env.action_space) if discrete else _bounded(env.action_space)
+        actions = choices_of(env.action_space) if discrete else _bounded_actions(env.action_space)
         assert actions is not None
         return infer_frames(zero_observation(env.observation_space), env.observation_space, observe, actions)
 
@@ -29,73 +29,66 @@ def infer_spec(dataset: Dataset | None, env: gym.Env | None, observe: list | Non
     if env:
         require_observations_fit(map_parts(np.shape, example), env, "The data")
     space = env.action_space if env else dataset.action_space
-    read = _discrete if _is_discrete(logged, space, action_type, dataset.action_type) else _continuous
+    discrete = _is_discrete(logged, space, action_type, dataset.action_type)
     if observe and dataset.features and np.ndim(example) == 1:
-        observe = [index for entry in observe for index in _entries(entry, dataset.features)]
-    spec = infer_frames(example, (env or dataset).observation_space, observe, read(logged, space))
+        observe = [index for entry in observe for index in _feature_indices(entry, dataset.features)]
+    actions = _discrete_actions(logged, space) if discrete else _continuous_actions(logged, space)
+    spec = infer_frames(example, (env or dataset).observation_space, observe, actions)
     _require_known_labels(spec, dataset)
     return spec
 
 
 def choices_of(space: gym.Space) -> DiscreteActions | MultiDiscreteActions | None:
-    """None for continuous actions."""
-    require(
-        isinstance(space, NUMERIC_SPACES),
-        f"The actions are a {type(space).__name__} space; rrl takes Box, Discrete, MultiDiscrete and MultiBinary.",
-    )
+    """The discrete actions of `space`, or None if they are continuous."""
+    if not isinstance(space, NUMERIC_SPACES):
+        raise UserError(f"The actions are a {type(space).__name__} space; rrl takes {NUMERIC_NAMES}.")
     if isinstance(space, Discrete):
         return DiscreteActions(tuple(range(int(space.start), int(space.start + space.n))))
-    ranges = label_ranges(MultiDiscrete(np.full(space.shape, 2)) if isinstance(space, MultiBinary) else space)
-    if ranges is None:
+    space = MultiDiscrete(np.full(space.shape, 2)) if isinstance(space, MultiBinary) else space
+    if (ranges := label_ranges(space)) is None:
         return None
     starts, counts = ranges.reshape(-1, 2).T.tolist()
     return MultiDiscreteActions(ranges.shape[:-1], tuple(starts), tuple(counts))
 
 
-def _entries(wanted: int | str, features: list[str]) -> list[int]:
-    """The places in an observation that an index, a column's name or a `prefix*` stands for."""
+def _feature_indices(wanted: int | str, features: list[str]) -> list[int]:
+    """The observation indices that `wanted` selects. It is an index, a column's name or a `prefix*`."""
     if isinstance(wanted, int):
         return [wanted]
     found = set(matching_columns(wanted, features))
-    require(found, f"env.observe has {wanted}, but no observation column is named so. {suggest(wanted, set(features))}")
+    require(found, f"env.observe has {wanted}, but no observation column matches it. {suggest(wanted, set(features))}")
     return [index for index, name in enumerate(features) if name in found]
 
 
-def require_fit(spec: Spec, env: gym.Env, owner: str) -> None:
-    """For trained weights and a simulator that they may not have met."""
-    require_observations_fit(spec.observation_shape, env, owner)
-    require_actions_fit(spec.actions, env)
-
-
 def require_data_fits(spec: Spec, dataset: Dataset) -> None:
-    """For trained weights and data that they may not have met."""
+    """Check that weights trained for `spec` can be used with `dataset`."""
     shape, logged = map_parts(lambda part: part.shape[1:], dataset.episodes.observations), dataset.episodes.actions
-    require(
-        shape == spec.observation_shape,
-        f"The weights take observations of shape {spec.observation_shape}, but the data has {shape}.",
-    )
+    if shape != spec.observation_shape:
+        raise UserError(f"The weights take observations of shape {spec.observation_shape}, but the data has {shape}.")
     _require_known_labels(spec, dataset)
     if isinstance(spec.actions, ContinuousActions):
         fits = logged.dtype.kind != "U" and logged[0].size == spec.actions.size
     else:
-        fits = bool(_offered(spec.actions, logged).all())
+        fits = bool(_valid_choices(spec.actions, logged).all())
     require(fits, f"The data has actions that the weights, with their {spec.actions}, do not take.")
     if isinstance(spec.actions, ContinuousActions):
         low, high = np.array([spec.actions.low, spec.actions.high])
         _require_mostly_within(logged.reshape(len(logged), -1), low, high, "the range of the weights' run")
 
 
-def require_actions_fit(actions: Actions, env: gym.Env) -> None:
-    space, offered = env.action_space, choices_of(env.action_space)
+def require_fit(spec: Spec, env: gym.Env, owner: str) -> None:
+    """Check that weights trained for `spec` can run in `env`. `owner` is what the message calls them."""
+    require_observations_fit(spec.observation_shape, env, owner)
+    actions, space, offered = spec.actions, env.action_space, choices_of(env.action_space)
     if isinstance(actions, DiscreteActions):
         fits = isinstance(offered, DiscreteActions) and set(actions.labels) <= set(offered.labels)
-        ours = f"the actions {list(actions.labels)}"
+        description = f"the actions {list(actions.labels)}"
     elif isinstance(actions, MultiDiscreteActions):
-        fits, ours = actions == offered, f"choices among {list(actions.counts)}"
+        fits, description = actions == offered, f"choices among {list(actions.counts)}"
     else:
         fits = isinstance(space, gym.spaces.Box) and math.prod(space.shape) == actions.size
-        ours = f"continuous actions of shape {actions.shape}"
-    require(fits, f"The policy takes {ours}, but the simulator needs {space}. Check env.id and env.kwargs.")
+        description = f"continuous actions of shape {actions.shape}"
+    require(fits, f"The policy takes {description}, but the simulator needs {space}. Check env.id and env.kwargs.")
     if isinstance(actions, ContinuousActions) and isinstance(space, gym.spaces.Box):
         extremes = np.array([actions.low, actions.high])
         if not np.allclose(extremes, extremes.clip(space.low.ravel(), space.high.ravel())):
@@ -103,17 +96,15 @@ def require_actions_fit(actions: Actions, env: gym.Env) -> None:
 
 
 def _require_known_labels(spec: Spec, dataset: Dataset) -> None:
-    foreign = spec.labels and spec.find_invalid(dataset.episodes.observations)
-    require(not foreign, f"The data holds {foreign} among its observations. Check env.id.")
+    invalid = spec.labels and spec.find_invalid(dataset.episodes.observations)
+    require(not invalid, f"The data holds {invalid} among its observations. Check env.id.")
 
 
 def _is_discrete(actions: np.ndarray, space: gym.Space | None, wanted: str | None, declared: str | None) -> bool:
     if space is not None:
         discrete = choices_of(space) is not None
-        require(
-            wanted in (None, "discrete" if discrete else "continuous"),
-            f"env.action_type={wanted} contradicts the action space {space}. Leave it out.",
-        )
+        if wanted not in (None, "discrete" if discrete else "continuous"):
+            raise UserError(f"env.action_type={wanted} contradicts the action space {space}. Leave it out.")
         return discrete
     if wanted or declared:
         return (wanted or declared) == "discrete"
@@ -122,17 +113,16 @@ def _is_discrete(actions: np.ndarray, space: gym.Space | None, wanted: str | Non
     if any((actions[rows] % 1).any() for rows in row_blocks(actions)):
         return False
     values = np.unique(actions)
-    counted = np.array_equal(values, np.arange(len(values)))
-    require(
-        actions.size == len(actions) and len(values) <= FEW_LABELS and (actions.dtype.kind in "iu" or counted),
-        f"The actions are whole numbers ({len(values):,} values from {values[0]:g} to {values[-1]:g}), which "
-        "could be labels or amounts. Add env.action_type=discrete or env.action_type=continuous.",
-    )
+    are_indices = actions.dtype.kind in "iu" or np.array_equal(values, np.arange(len(values)))
+    if actions.size != len(actions) or len(values) > FEW_LABELS or not are_indices:
+        found = f"The actions are whole numbers ({len(values):,} values from {values[0]:g} to {values[-1]:g})"
+        remedy = "Add env.action_type=discrete or env.action_type=continuous."
+        raise UserError(f"{found}, which could be labels or amounts. {remedy}")
     say(f"The actions {values.tolist()} are taken as labels. If they are amounts, add env.action_type=continuous.")
     return True
 
 
-def _offered(choices: DiscreteActions | MultiDiscreteActions, actions: np.ndarray) -> np.ndarray:
+def _valid_choices(choices: DiscreteActions | MultiDiscreteActions, actions: np.ndarray) -> np.ndarray:
     """`[N]`: whether each of the logged actions is one of the choices."""
     flat = actions.reshape(len(actions), -1)
     if isinstance(choices, DiscreteActions):
@@ -143,48 +133,38 @@ def _offered(choices: DiscreteActions | MultiDiscreteActions, actions: np.ndarra
     return ((entries >= 0) & (entries < choices.counts) & (entries % 1 == 0)).all(1)
 
 
-def _discrete(actions: np.ndarray, space: gym.Space | None) -> Actions:
+def _discrete_actions(actions: np.ndarray, space: gym.Space | None) -> Actions:
     choices = None if space is None else choices_of(space)
-    require(
-        actions.size == len(actions) or isinstance(choices, MultiDiscreteActions),
-        f"The data has actions of shape {actions.shape[1:]}, but a discrete action is one label, of shape (), "
-        "unless the action space is MultiDiscrete. Check env.id and env.action_type.",
-    )
+    if actions.size != len(actions) and not isinstance(choices, MultiDiscreteActions):
+        problem = f"The data has actions of shape {actions.shape[1:]}, but a discrete action is one label, of shape ()"
+        raise UserError(f"{problem}, unless the action space is MultiDiscrete. Check env.id and env.action_type.")
     if choices:
-        row = int((offered := _offered(choices, actions)).argmin())
-        if not offered[row]:
-            action = actions[row].squeeze()
+        if not (valid := _valid_choices(choices, actions)).all():
+            action, row = actions[valid.argmin()].squeeze(), valid.argmin()
             raise UserError(f"The action {action} in row {row} of the data is not in {space}. Check env.id.")
         return choices
-    labels = np.unique(actions)
-    require(
-        len(labels) <= MAX_LABELS,
-        f"The data has {len(labels):,} different actions, and the limit for discrete ones is {MAX_LABELS:,}. "
-        "Use env.action_type=continuous.",
-    )
+    if len(labels := np.unique(actions)) > MAX_LABELS:
+        problem = f"The data has {len(labels):,} different actions, and the limit for discrete ones is {MAX_LABELS:,}"
+        raise UserError(f"{problem}. Use env.action_type=continuous.")
     return DiscreteActions(tuple(labels.tolist()))
 
 
-def _bounded(space: gym.Space) -> ContinuousActions:
+def _bounded_actions(space: gym.Space) -> ContinuousActions:
     assert isinstance(space, gym.spaces.Box)
     require(space.is_bounded(), f"Learning online needs bounds on the actions, and {space} has none. Set them.")
     low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
     return ContinuousActions(space.shape, low, high)
 
 
-def _continuous(actions: np.ndarray, space: gym.Space | None) -> Actions:
+def _continuous_actions(actions: np.ndarray, space: gym.Space | None) -> Actions:
     """Bounds are the space's where it has finite ones, and the data's extremes elsewhere."""
-    require(
-        actions.dtype.kind != "U",
-        "The actions are text, so they cannot be continuous. Check env.id and env.action_type.",
-    )
+    if actions.dtype.kind == "U":
+        raise UserError("The actions are text, so they cannot be continuous. Check env.id and env.action_type.")
     flat = actions.reshape(len(actions), -1)
     shape, low, high = actions.shape[1:], flat.min(0).astype(float), flat.max(0).astype(float)
     if isinstance(space, gym.spaces.Box):
-        require(
-            shape == space.shape or flat.shape[1] == math.prod(space.shape) == 1,
-            f"The data has actions of shape {shape}, but the action space has shape {space.shape}. Check env.id.",
-        )
+        if shape != space.shape and not flat.shape[1] == math.prod(space.shape) == 1:
+            raise UserError(f"The data has actions of shape {shape}, but their space has {space.shape}. Check env.id.")
         shape = space.shape
         low = np.where(space.bounded_below.ravel(), space.low.ravel(), low)
         high = np.where(space.bounded_above.ravel(), space.high.ravel(), high)
@@ -204,19 +184,15 @@ def _require_mostly_within(actions: np.ndarray, low: np.ndarray, high: np.ndarra
 def infer_frames(example: Observation, space: gym.Space | None, observe: list | None, actions: Actions) -> Spec:
     """`example` is one observation without its text. Only a `space` can say that whole numbers are labels."""
     shape, spaces = map_parts(np.shape, example), {} if space is None else leaf_spaces(space)
-    seen = _names(observe, shape) if isinstance(shape, dict) else _indices(observe, shape)
+    seen = _observed_names(observe, shape) if isinstance(shape, dict) else _observed_indices(observe, shape)
     spec, labels, images = Spec(shape, seen, actions), {}, {}
     for name, part in named_parts(spec.visible(example)).items():
-        ranges = label_ranges(spaces[name]) if name in spaces else None
-        if ranges is not None:
-            entries = (
-                ranges.take(spec.observe, -2) if spec.observe and not name and ranges.ndim > 1 else ranges
-            ).reshape(-1, 2)
-            require(
-                entries[:, 1].sum() <= MAX_LABELS,
-                f"{name or 'The observation'} has {entries[:, 1].sum():,} labels, and the limit is {MAX_LABELS:,}.",
-            )
-            labels[name] = tuple(map(tuple, entries.tolist()))
+        if name in spaces and (ranges := label_ranges(spaces[name])) is not None:
+            if spec.observe and not name and ranges.ndim > 1:
+                ranges = ranges.take(spec.observe, -2)
+            if (count := ranges[..., 1].sum()) > MAX_LABELS:
+                raise UserError(f"{name or 'The observation'} has {count:,} labels, and the limit is {MAX_LABELS:,}.")
+            labels[name] = tuple(map(tuple, ranges.reshape(-1, 2).tolist()))
         elif layout := image_layout(part.shape, part.dtype):
             images[name] = layout
     if not observe and (texts := [name for name, part in spaces.items() if is_text_space(part)]):
@@ -225,26 +201,23 @@ def infer_frames(example: Observation, space: gym.Space | None, observe: list | 
 
 
 def require_observations_fit(shape: Shape | dict[str, Shape], env: gym.Env, owner: str) -> None:
-    theirs = map_parts(np.shape, zero_observation(env.observation_space))
-    require(
-        (theirs or (1,)) == (shape or (1,)),  # data gives a lone number an axis
-        f"{owner} has observations of shape {shape}, but the simulator's have shape {theirs}. "
-        "Check env.id and env.kwargs.",
-    )
+    env_shape = map_parts(np.shape, zero_observation(env.observation_space))
+    if (env_shape or (1,)) != (shape or (1,)):  # a scalar observation is read from data with shape (1,)
+        problem = f"{owner} has observations of shape {shape}, but the simulator's have shape {env_shape}"
+        raise UserError(f"{problem}. Check env.id and env.kwargs.")
 
 
-def _indices(observe: list | None, shape: Shape) -> tuple[int, ...] | None:
+def _observed_indices(observe: list | None, shape: Shape) -> tuple[int, ...] | None:
     for index in observe or ():
         require(shape, "The observation is a single value, so env.observe has nothing to choose. Leave it out.")
-        require(
-            isinstance(index, int) and 0 <= index < shape[-1],
-            f"env.observe has index {index}, but observations have shape {shape}: use 0 to {shape[-1] - 1}.",
-        )
+        last = shape[-1] - 1
+        if not (isinstance(index, int) and 0 <= index <= last):
+            raise UserError(f"env.observe has index {index}, but observations have shape {shape}: use 0 to {last}.")
     return tuple(observe) if observe else None
 
 
-def _names(observe: list | None, shapes: dict[str, Shape]) -> tuple[str, ...] | None:
-    """A key stands for all the parts below it."""
+def _observed_names(observe: list | None, shapes: dict[str, Shape]) -> tuple[str, ...] | None:
+    """The names of the parts that `observe` selects. A key selects all the parts nested under it."""
     below = {str(key): [name for name in shapes if f"{name}.".startswith(f"{key}.")] for key in observe or ()}
     for key, names in below.items():
         require(names, f"env.observe has {key}, but the observations have no such part. {suggest(key, shapes)}")

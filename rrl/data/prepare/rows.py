@@ -13,7 +13,7 @@ RowSources: TypeAlias = Table | dict[str, Table]
 
 @dataclass(frozen=True)
 class Rows:
-    """N checked rows. What the file lacks is None."""
+    """N validated rows. A field that the file lacks is None."""
 
     observations: RowSources  # [N, *observation_shape]
     actions: np.ndarray  # [N, *action_shape]
@@ -28,11 +28,10 @@ class Rows:
 def find_episodes(rows: Rows, time_limit: int | None, notes: list[str]) -> Episodes:
     """Adds to `notes` the rules that were needed. `time_limit` is the simulator's, if any."""
     ends = _flagged_ends(rows, notes)
+    has_timeouts = rows.truncated is not None and rows.truncated[:-1].any()
     if rows.next_observations is not None:
         _end_at_breaks(ends, rows.observations, rows.next_observations, notes)
-    elif (
-        rows.episode_ends is None and rows.breaks is None and (rows.truncated is None or not rows.truncated[:-1].any())
-    ):
+    elif rows.episode_ends is None and rows.breaks is None and not has_timeouts:
         _end_at_time_limit(ends, time_limit, notes)
     if not ends[-1] and ends.any():
         notes.append("The last episode has no end flag, so it is taken to be cut short.")
@@ -41,7 +40,7 @@ def find_episodes(rows: Rows, time_limit: int | None, notes: list[str]) -> Episo
     last = np.flatnonzero(ends)
     finals = rows.observations if rows.next_observations is None else rows.next_observations
     return Episodes(
-        observations=map_parts(lambda part, final: _with_finals(part, final, ends), rows.observations, finals),
+        observations=map_parts(lambda part, final: _insert_finals(part, final, ends), rows.observations, finals),
         actions=rows.actions,
         rewards=rows.rewards,
         terminated=rows.terminated,
@@ -50,8 +49,8 @@ def find_episodes(rows: Rows, time_limit: int | None, notes: list[str]) -> Episo
     )
 
 
-def _with_finals(part: Table, finals: Table, ends: np.ndarray) -> np.ndarray:
-    """`[N+E, ...]`: the rows of `part`, and after each of the `ends` that row of `finals`."""
+def _insert_finals(part: Table, finals: Table, ends: np.ndarray) -> np.ndarray:
+    """`[N+E, ...]`: the rows of `part`, with the matching row of `finals` inserted after each episode's end."""
     frames = np.empty((len(ends) + np.count_nonzero(ends), *part.shape[1:]), storage_dtype(part.dtype))
     filled = 0
     for rows in row_blocks(part):
@@ -62,22 +61,18 @@ def _with_finals(part: Table, finals: Table, ends: np.ndarray) -> np.ndarray:
     return frames
 
 
-def episode_end_warnings(episodes: Episodes, time_limit: int | None, sure: bool = False) -> list[str]:
-    """What only the user can settle. `sure` says that the meaning of the ends is dealt with already."""
-    doubts, lengths = [], episodes.lengths
+def episode_end_warnings(episodes: Episodes, time_limit: int | None, inferred: bool = False) -> list[str]:
+    """Warnings about suspicious episode ends. `inferred` means that rrl set the terminal flags, not the file."""
+    warnings, lengths = [], episodes.lengths
     limit = time_limit or int(lengths.max())
     at_limit = np.count_nonzero(episodes.ends_terminated & (lengths == limit))
-    if not sure and limit > 1 and at_limit > max(1, len(lengths) / 10):
-        doubts.append(
-            f"{at_limit:,} episodes terminate after exactly {limit:,} steps, and are taken to have truly ended. "
-            "If that is a time limit, flag those rows in `timeouts` and not in `terminals`."
-        )
+    if not inferred and limit > 1 and at_limit > max(1, len(lengths) / 10):
+        found = f"{at_limit:,} episodes terminate after exactly {limit:,} steps, and are taken to have truly ended"
+        warnings.append(f"{found}. If that is a time limit, flag those rows in `timeouts` and not in `terminals`.")
     if lengths.max() > limit:
-        doubts.append(
-            f"The longest episode has {lengths.max():,} steps, but the simulator stops at {limit:,}. "
-            "Check the end flags, and env.kwargs.max_episode_steps."
-        )
-    return doubts
+        found = f"The longest episode has {lengths.max():,} steps, but the simulator stops at {limit:,}"
+        warnings.append(f"{found}. Check the end flags, and env.kwargs.max_episode_steps.")
+    return warnings
 
 
 def _flagged_ends(rows: Rows, notes: list[str]) -> np.ndarray:
@@ -85,15 +80,13 @@ def _flagged_ends(rows: Rows, notes: list[str]) -> np.ndarray:
     truncated = np.zeros_like(terminated) if rows.truncated is None else rows.truncated
     truncated = truncated if rows.breaks is None else truncated | rows.breaks
     if rows.episode_ends is not None:
-        notes.append(
-            "Episodes end where the file marks all ends (as episode_terminals does); terminals only stop bootstrapping."
-        )
+        notes.append("Episodes end where an array like episode_terminals says so; terminals only stop bootstrapping.")
         return rows.episode_ends | truncated
 
     continued = terminated & ~truncated & np.append(terminated[1:], False)
     run_ends = terminated & ~continued
     long_runs = np.count_nonzero(run_ends[1:] & continued[:-1])
-    # Among lone flags, two in a row are a one-step episode. So is each row of a bandit's log.
+    # If most flags are isolated, two in a row mean a one-step episode. If all rows are flagged, it is a bandit's log.
     if 2 * long_runs <= np.count_nonzero(run_ends) or terminated.all():
         return terminated | truncated
     gaps = np.diff(np.flatnonzero(truncated), prepend=-1)
@@ -103,10 +96,8 @@ def _flagged_ends(rows: Rows, notes: list[str]) -> np.ndarray:
     if len(gaps) > 1 and (gaps == gaps[0]).all():
         notes.append("Terminal flags come in runs: they stop bootstrapping, and only timeouts end episodes.")
         return truncated.copy()
-    notes.append(
-        "Terminal flags come in runs: each stops bootstrapping, and a run's last ends the episode. "
-        "If they are one-step episodes instead, mark every end in an `episode_terminals` array."
-    )
+    rule = "Terminal flags come in runs: each stops bootstrapping, and a run's last ends the episode"
+    notes.append(f"{rule}. If they are one-step episodes instead, mark every end in an `episode_terminals` array.")
     return run_ends | truncated
 
 
@@ -122,24 +113,21 @@ def _end_at_breaks(ends: np.ndarray, observations: RowSources, successors: RowSo
             # The tolerance covers one of the two arrays having been stored as float32.
             same = np.isclose(named_parts(successors)[name][block], following, rtol=2e-7, atol=0)
             breaks[block] |= ~same.reshape(len(following), -1).all(1)
-    unflagged = np.count_nonzero(breaks & ~ends)
-    if unflagged:
+    if unflagged := np.count_nonzero(breaks & ~ends):
         notes.append(f"{unflagged:,} episodes end with no flag, where next_observations differs from the next row.")
     if 2 * unflagged > len(ends):
-        notes.append("That is most rows. Were they shuffled? A memory needs each episode's rows in order.")
+        notes.append("That is most rows. Were they shuffled? A recurrent policy needs each episode's rows in order.")
     ends |= breaks
 
 
 def _end_at_time_limit(ends: np.ndarray, time_limit: int | None, notes: list[str]) -> None:
-    """With nothing to mark time limits, count the simulator's from each episode's start."""
+    """For a file that marks no timeouts: split episodes at the simulator's time limit, counted from their start."""
     stops = np.append(np.flatnonzero(ends[:-1]) + 1, len(ends))
     lengths = np.diff(stops, prepend=0)
     if time_limit is None:
         if lengths.max() > 1:
-            notes.append(
-                f"No row is marked as a time limit, and the longest episode has {lengths.max():,} steps. "
-                "If it is really several, add `timeouts` to the file or set env.id."
-            )
+            found = f"No row is marked as a time limit, and the longest episode has {lengths.max():,} steps"
+            notes.append(f"{found}. If it is really several, add `timeouts` to the file or set env.id.")
     elif (too_long := lengths > time_limit).any():
         for stop, length in zip(stops[too_long], lengths[too_long], strict=True):
             ends[stop - length + time_limit - 1 : stop : time_limit] = True

@@ -9,30 +9,30 @@ from rrl.core import UserError, refuse_or_warn, require
 LARGEST = 1e30  # leaves float32 room for sums and differences
 
 
-def _place(name: str, index: tuple[int, ...], first_row: int = 0) -> str:
+def _location(name: str, index: tuple[int, ...], first_row: int = 0) -> str:
     column = f", column {', '.join(map(str, index[1:]))}" if index[1:] else ""
     return f"{name}, row {first_row + index[0]}{column} (counting from 0),"
 
 
 def finite(array: np.ndarray, place: Callable[[tuple[int, ...]], str]) -> np.ndarray:
-    """`array` `[N, ...]`, if it is finite. Where faults are only noted, a column's mean stands in for each."""
+    """Check that `array` `[N, ...]` is finite. If errors are only warnings, bad values become their column's mean."""
     if float(array.min()) > -LARGEST and float(array.max()) < LARGEST:  # false for NaN too
         return array
     good = np.abs(array, dtype=np.float64) < LARGEST
     index = tuple(int(i) for i in np.unravel_index(good.argmin(), good.shape))
     value = "NaN or empty" if np.isnan(array[index]) else array[index]
-    refuse_or_warn(f"{place(index)} is {value}. Mend the value, or remove its episode.")
+    refuse_or_warn(f"{place(index)} is {value}. Fix the value, or remove its episode.")
     values = np.where(good, array, 0)
-    if not (values % 1).any():  # a mean would be no label
+    if not (values % 1).any():  # these may be labels, so use the first valid value instead of the mean
         return np.where(good, array, np.take_along_axis(values, good.argmax(0)[None], 0))
     return np.where(good, array, (values.sum(0) / good.sum(0).clip(min=1)).astype(array.dtype))
 
 
 def numbers(name: str, array: np.ndarray, first_row: int = 0) -> np.ndarray:
-    """`array` `[N, ...]`, once it is known to hold finite numbers."""
+    """Check that `array` `[N, ...]` holds finite numbers, and return it."""
     require(array.dtype.kind in "biuf", f"{name} holds {array.dtype} values, where numbers are needed.")
     require(array.size, f"{name} is empty.")
-    return finite(array, lambda index: _place(name, index, first_row))
+    return finite(array, lambda index: _location(name, index, first_row))
 
 
 def scalars(name: str, array: np.ndarray) -> np.ndarray:
@@ -44,8 +44,6 @@ def scalars(name: str, array: np.ndarray) -> np.ndarray:
 def flags(name: str, array: np.ndarray) -> np.ndarray:
     """`[N]` Booleans from zeros and ones of any type."""
     array = scalars(name, array)
-    other = (array != 0) & (array != 1)
-    if other.any():
-        row = int(other.argmax())
-        raise UserError(f"{_place(name, (row,))} is {array[row]}, but a flag must be 0 or 1.")
+    if len(invalid := np.flatnonzero((array != 0) & (array != 1))):
+        raise UserError(f"{_location(name, (invalid[0],))} is {array[invalid[0]]}, but a flag must be 0 or 1.")
     return array.astype(bool)

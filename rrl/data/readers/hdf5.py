@@ -18,7 +18,7 @@ OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
 
 
 def is_complete_hdf5(path: Path) -> bool:
-    """Whether the file is there and whole. HDF5 records its own length, so a cut file does not open."""
+    """Whether the file exists and is complete. HDF5 records its own length, so a truncated file does not open."""
     try:
         h5py.File(path, "r").close()
     except OSError:
@@ -30,27 +30,22 @@ def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:
     try:
         with h5py.File(path, "r") as file:
             entries, notes = _entries(path, file), list[str]()
-            held = flatten({name: entries[name] for name in REQUIRED}).values()
-            require_memory(path, sum(math.prod(entry.shape) * storage_dtype(entry.dtype).itemsize for entry in held))
+            arrays = flatten({name: entries[name] for name in REQUIRED}).values()
+            require_memory(path, sum(math.prod(entry.shape) * storage_dtype(entry.dtype).itemsize for entry in arrays))
             episodes = find_episodes(_rows(path, entries), time_limit, notes)
             columns: dict[str, list[str]] = {"used": [], "ignored": []}
             for key in file:
                 columns["used" if key.strip().lower() in entries else "ignored"].append(key)
             declared = entries["discrete_action"][()] if "discrete_action" in entries else None
     except (OSError, KeyError, RuntimeError, UnicodeError) as error:
-        raise UserError(f"{path} cannot be read ({first_line(error)}). If it is cut, copy it again.") from error
+        raise UserError(f"{path} cannot be read ({first_line(error)}). If it is truncated, copy it again.") from error
     action_type = None if declared is None else "discrete" if np.all(declared) else "continuous"
-    return Dataset(
-        episodes,
-        sha256([path]),
-        action_type=action_type,
-        notes=notes + episode_end_warnings(episodes, time_limit),
-        columns=columns,
-    )
+    notes += episode_end_warnings(episodes, time_limit)
+    return Dataset(episodes, sha256([path]), action_type=action_type, notes=notes, columns=columns)
 
 
 def _entries(path: Path, file: h5py.File) -> dict[str, Any]:
-    """The arrays that rrl uses, by their lower-case names, once all are known to have the same rows."""
+    """The arrays that rrl uses, by lower-case name. Checks that all have the same number of rows."""
     entries = {}
     for key in file:
         name = key.strip().lower()
@@ -60,12 +55,9 @@ def _entries(path: Path, file: h5py.File) -> dict[str, Any]:
             require(not grouped or name.endswith("observations"), f"{path}: {key} is a group, but must be one array.")
             entries[name] = _parts(file[key]) if grouped else file[key]
             require(not grouped or entries[name], f"{path}: the group {key} holds no numbers.")
-    missing = [name for name in REQUIRED if name not in entries]
-    require(
-        not missing,
-        f"{path} has no {', '.join(missing)}. D4RL's layout needs {', '.join(REQUIRED)}; "
-        f"the file starts with {', '.join(list(file)[:8]) or 'nothing'}.",
-    )
+    if missing := ", ".join(name for name in REQUIRED if name not in entries):
+        found = f"the file starts with {', '.join(list(file)[:8]) or 'nothing'}"
+        raise UserError(f"{path} has no {missing}. D4RL's layout needs {', '.join(REQUIRED)}; {found}.")
     counts = {name: (entry.shape or (0,))[0] for name, entry in flatten(entries).items() if name != "discrete_action"}
     listed = ", ".join(f"{name} {count:,}" for name, count in counts.items())
     require(len(set(counts.values())) == 1, f"{path} needs one row a step in every array, but has {listed}.")
@@ -88,13 +80,13 @@ def _array(entry: h5py.Dataset) -> np.ndarray:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-class _Frames:
+class _LazyObservations:
     """Observations, which are read and checked as they are sliced."""
 
-    def __init__(self, name: str, entry: h5py.Dataset, bare: bool) -> None:
+    def __init__(self, name: str, entry: h5py.Dataset, add_axis: bool = False) -> None:
         self.name, self.dtype = name, entry.dtype
-        self.shape = (*entry.shape, 1) if bare and entry.ndim == 1 else entry.shape
-        # A chunk that spans many blocks would be unpacked again for each.
+        self.shape = (*entry.shape, 1) if add_axis and entry.ndim == 1 else entry.shape
+        # A chunk that spans many blocks would be decompressed again for each, so such an array is read at once.
         too_tall = entry.chunks and entry.chunks[0] * math.prod(entry.shape[1:]) > 4 * BLOCK_VALUES
         self.source = entry[()] if too_tall else entry
 
@@ -109,15 +101,14 @@ def _rows(path: Path, entries: dict[str, Any]) -> Rows:
 
     def frames(name: str) -> RowSources:
         if isinstance(entries[name], dict):
-            return {key: _Frames(f"{path}: {name}.{key}", part, bare=False) for key, part in entries[name].items()}
-        return _Frames(f"{path}: {name}", entries[name], bare=True)
+            return {key: _LazyObservations(f"{path}: {name}.{key}", part) for key, part in entries[name].items()}
+        return _LazyObservations(f"{path}: {name}", entries[name], add_axis=True)
 
     observations, actions = frames("observations"), _array(entries["actions"])
     successors = frames("next_observations") if "next_observations" in entries else None
-    if successors is not None and (found := map_parts(np.shape, successors)) != (
-        wanted := map_parts(np.shape, observations)
-    ):
-        raise UserError(f"{path}: next_observations is {found}, but observations {wanted}.")
+    expected = map_parts(np.shape, observations)
+    if successors is not None and (found := map_parts(np.shape, successors)) != expected:
+        raise UserError(f"{path}: next_observations is {found}, but observations {expected}.")
     return Rows(
         observations=observations,
         actions=actions if actions.dtype.kind == "U" else checks.numbers(f"{path}: actions", actions),

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from rrl.core import UserError, atomic_write, first_line, require
+from rrl.core import UserError, atomic_write, first_line
 from rrl.data.readers.tables.files import TableFile, as_column, flatten_structs
 from rrl.registry import READERS
 
@@ -41,21 +41,18 @@ def as_arrays(data: Mapping[Any, Any], source: str) -> dict[str, np.ndarray]:
             array = np.asarray(values)
             array = np.array(array.tolist()) if array.dtype == object else array  # such as pandas' text and lists
         except ValueError as error:
-            raise UserError(f"{source}: the rows of {name} differ in shape. Lay the episodes end to end.") from error
-        require(
-            array.dtype != object,
-            f"{source}: {name} must be an array of numbers or text, with no None or dict in it. For observations in "
-            "parts, write an HDF5 file as docs/datasets.md describes.",
-        )
+            raise UserError(f"{source}: the rows of {name} differ in shape. Concatenate episodes.") from error
+        if array.dtype == object:
+            problem = f"{source}: {name} must be an array of numbers or text, with no None or dict in it"
+            raise UserError(f"{problem}. For Dict observations, write an HDF5 file as docs/datasets.md describes.")
         arrays[str(name)] = array
     return arrays
 
 
 def as_arrow_table(frame: Any, source: str) -> pa.Table:
-    require(
-        hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__dataframe__"),
-        f"{source} must be a dict of arrays or a data frame, not {type(frame).__name__}. A path goes in env.dataset.",
-    )
+    if not (hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__dataframe__")):
+        problem = f"{source} must be a dict of arrays or a data frame, not {type(frame).__name__}"
+        raise UserError(f"{problem}. A path goes in env.dataset.")
     try:
         return pa.table(frame)
     except (pa.ArrowException, ValueError) as error:
@@ -64,16 +61,20 @@ def as_arrow_table(frame: Any, source: str) -> pa.Table:
 
 @contextmanager
 def saved_data(data: Any, folder: Path) -> Iterator[Path]:
-    """Yields the file in `folder`. If the block fails and has left nothing else there, the file is removed again."""
-    suffix, content = _serialize(data)
+    """Save `data` in `folder` and yield its path. If the block fails having added nothing else, remove the file."""
+    buffer, suffix = io.BytesIO(), "npz" if isinstance(data, Mapping) else "parquet"
+    if suffix == "npz":
+        np.savez(buffer, **cast(dict[str, Any], as_arrays(data, "data")))
+    else:
+        parquet.write_table(as_arrow_table(data, "data"), buffer)
     # The same data gets the same name, so a sweep that is run again finds its jobs, and no other file is replaced.
-    path = folder / f"data-{hashlib.sha256(content).hexdigest()[:10]}.{suffix}"
+    path = folder / f"data-{hashlib.sha256(buffer.getbuffer()).hexdigest()[:10]}.{suffix}"
     new_folders = [parent for parent in (folder, *folder.parents) if not parent.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     before = {*folder.iterdir()}
     with atomic_write(path) as file:
-        file.write(content)
-    del content
+        file.write(buffer.getbuffer())
+    del buffer  # frees the memory before the block runs
     try:
         yield path
     except BaseException:
@@ -83,12 +84,3 @@ def saved_data(data: Any, folder: Path) -> Iterator[Path]:
                 for parent in new_folders:
                     parent.rmdir()
         raise
-
-
-def _serialize(data: Any) -> tuple[str, memoryview]:
-    buffer = io.BytesIO()
-    if isinstance(data, Mapping):
-        np.savez(buffer, **cast(dict[str, Any], as_arrays(data, "data")))
-        return "npz", buffer.getbuffer()
-    parquet.write_table(as_arrow_table(data, "data"), buffer)
-    return "parquet", buffer.getbuffer()

@@ -19,7 +19,7 @@ METADATA = "metadata.json"
 
 
 def data_folder(path: Path) -> Path | None:
-    """The `data` folder of the Minari set that `path` is, holds or lies in."""
+    """The `data` folder of a Minari set, given that folder, its parent or one of its files. Otherwise None."""
     if path.is_file():
         candidates = [path.parent] if path.name in (METADATA, "main_data.hdf5") else []
     else:
@@ -31,28 +31,22 @@ def read_minari(folder: Path) -> Dataset:
     try:
         metadata = json.loads((folder / METADATA).read_bytes())
         # For a missing space, Minari would call whatever entry point the metadata names.
-        require(
-            "observation_space" in metadata and "action_space" in metadata,
-            f"{folder / METADATA} lacks observation_space or action_space, and rrl will not run the code it "
-            "names to find them. Save the set again with Minari 0.5 or later.",
-        )
+        if "observation_space" not in metadata or "action_space" not in metadata:
+            problem = "lacks observation_space or action_space, and rrl will not run the code it names to find them"
+            raise UserError(f"{folder / METADATA} {problem}. Save the set again with Minari 0.5 or later.")
         source = minari.MinariDataset(folder)
-        choices_of(source.action_space)  # refuses the kinds that rrl does not take
+        choices_of(source.action_space)  # raises an error for an unsupported action space
         frame = named_parts(zero_observation(source.observation_space)).values()
-        require_memory(
-            folder, source.total_steps * sum(part.size * storage_dtype(part.dtype).itemsize for part in frame)
-        )
-        episodes = _episodes(folder, source)
-        scale = _score_scale(metadata)
+        frame_bytes = sum(part.size * storage_dtype(part.dtype).itemsize for part in frame)
+        require_memory(folder, source.total_steps * frame_bytes)
+        episodes, scale = _episodes(folder, source), _score_scale(metadata)
     except UserError:
         raise
-    except Exception as error:  # Minari meets a damaged set with asserts and errors of every kind
-        raise UserError(f"{folder} cannot be read ({first_line(error)}). If it is cut, copy it again.") from error
-    require(
-        metadata["data_format"] == "hdf5" or len(episodes.rewards) == source.total_steps,
-        f"Minari returned {len(episodes.rewards):,} of the {source.total_steps:,} steps in {folder}: its Arrow "
-        "reader splits episodes longer than 32,767 steps. Store the set with data_format='hdf5'.",
-    )
+    except Exception as error:  # Minari raises assertions and many other error types for a damaged set
+        raise UserError(f"{folder} cannot be read ({first_line(error)}). If it is truncated, copy it again.") from error
+    if metadata["data_format"] != "hdf5" and len(episodes.rewards) != source.total_steps:
+        cause = "its Arrow reader splits episodes longer than 32,767 steps. Store the set with data_format='hdf5'."
+        raise UserError(f"Minari read {len(episodes.rewards):,} of {source.total_steps:,} steps in {folder}: {cause}")
     files = [file for pattern in ("*.hdf5", "*/part-*") for file in sorted(folder.glob(pattern))]
     env_id = source.env_spec.id if source.env_spec else None
     spaces = {"action_space": source.action_space, "observation_space": source.observation_space}
@@ -67,11 +61,9 @@ def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
         name, steps = f"{folder}: episode {episode.id},", len(episode.rewards)
         given = flatten(episode.observations, whole=leaf_spaces(space))
         for key in observed:
-            require(
-                len(given[key]) == steps + 1 and len(episode.actions) == len(episode.terminations) == steps,
-                f"{name} has {len(given[key])} observations, {len(episode.actions)} actions and {steps} "
-                "rewards, but T steps need T+1 observations and T of the rest. Record the set again.",
-            )
+            if len(given[key]) != steps + 1 or not len(episode.actions) == len(episode.terminations) == steps:
+                found = f"{name} has {len(given[key])} observations, {len(episode.actions)} actions and {steps} rewards"
+                raise UserError(f"{found}, but T steps need T+1 observations and T of the rest. Record the set again.")
         if steps:
             for key, frames in observed.items():
                 part = checks.numbers(f"{name} observations {key}".rstrip(), given[key])
@@ -81,10 +73,10 @@ def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
             terminated.add(checks.flags(f"{name} terminations", episode.terminations))
             lengths.append(steps)
     require(lengths, f"{folder} holds no steps.")
-    observations = map_parts(GrowingArray.whole, observed.get("", observed))
+    observations = map_parts(GrowingArray.to_array, observed.get("", observed))
     if isinstance(space, gym.spaces.Box) and observations.ndim == 1:
         observations = observations[:, None]
-    columns = actions.whole(), rewards.whole(), terminated.whole()
+    columns = actions.to_array(), rewards.to_array(), terminated.to_array()
     return Episodes(observations, *columns, np.array(lengths), np.ones(len(lengths), dtype=bool))
 
 

@@ -1,4 +1,4 @@
-"""Draws batches of slices from episodes that are kept on the training device."""
+"""The replay buffer for offline data. It keeps the episodes on the training device, and samples slices of them."""
 
 import copy
 import math
@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rrl.core import require
+from rrl.core import UserError
 from rrl.core.observations import map_parts
 from rrl.data import Batch, Episodes, Spec, convert_rows
+
+BUCKET_RATIO = 1.5  # the longest episode in a length bucket is at most this many times the shortest
 
 
 class Slices(NamedTuple):
@@ -18,13 +20,13 @@ class Slices(NamedTuple):
     start: Tensor  # [B, 1]: the first supervised step
     stop: Tensor  # [B, 1]: the step after the last
     seq_len: int  # the batch's T
-    burn_in: int  # and its K
+    burn_in: int  # the batch's K
 
 
 class ReplayBuffer:
-    """Samples so that every step is equally likely to be supervised.
+    """Samples so that every step is equally likely to be supervised (included in the loss).
 
-    A window of `seq_len` steps may hang over either end of its episode, and is cut to it. Each step
+    A window of `seq_len` steps may extend past either end of its episode, and is clipped to it. Each step
     then lies in exactly `seq_len` windows, the first and the last ones too, and windows are drawn uniformly.
     With no `seq_len`, a row is a whole episode.
     """
@@ -34,16 +36,15 @@ class ReplayBuffer:
             return torch.as_tensor(array, dtype=dtype).to(device)
 
         lengths = episodes.learnable_lengths
-        require(
-            lengths.any(),
-            "No step has a successor: each episode is one row long and ends in a time limit. Check the end flags.",
-        )
+        if not lengths.any():
+            problem = "No step has a successor: each episode is one row long and ends in a time limit"
+            raise UserError(f"{problem}. Check the end flags.")
         self.seq_len, self.burn_in, self.device = seq_len, burn_in, device
         self.frames = map_parts(lambda part: part.to(device), spec.tensors(episodes.observations))
         self.actions = stored(convert_rows(episodes.actions, spec.actions.encode))
         self.rewards = stored(episodes.rewards, torch.float32)
         self.terminated = stored(episodes.terminated)
-        self._number(lengths)
+        self._build_index(lengths)
         self.episodes = stored(np.stack([episodes.first_steps, episodes.first_frames, lengths], 1))
 
     def sample(self, batch_size: int) -> Batch:
@@ -52,7 +53,7 @@ class ReplayBuffer:
     def draw(self, count: int) -> Slices:
         if self.seq_len:
             return self._windows(torch.randint(self.num_windows, (count,), device=self.device))
-        episode, longest = self.groups.draw(count)
+        episode, longest = self.buckets.draw(count)
         length = self._locate(episode)[2]
         return Slices(episode, torch.zeros_like(length), length, longest, 0)
 
@@ -63,20 +64,20 @@ class ReplayBuffer:
     def gather(self, slices: Slices) -> Batch:
         episode, start, stop, seq_len, burn_in = slices
         first_step, first_frame, _ = self._locate(episode)
-        opening = (start - burn_in).clamp(min=0)  # burn-in stops at the episode's start
+        begin = (start - burn_in).clamp(min=0)  # burn-in stops at the episode's start
 
         # Padding repeats the slice's last row, so nothing outside the episode is ever read.
         columns = torch.arange(burn_in + seq_len + 1, device=self.device)
-        frames = torch.minimum(opening + columns, stop)
+        frames = torch.minimum(begin + columns, stop)
         supervised = start + columns[:seq_len]
         steps = self._rows(first_step, torch.minimum(supervised, stop - 1))
-        seen, before = self._rows(first_frame, frames), self._rows(first_frame, (opening - 1).clamp(min=0))[:, 0]
+        seen, before = self._rows(first_frame, frames), self._rows(first_frame, (begin - 1).clamp(min=0))[:, 0]
         return Batch(
             observations=map_parts(lambda part: part[seen], self.frames),
             previous_actions=self.actions[self._rows(first_step, (frames - 1).clamp(min=0))],
             previous_frame=map_parts(lambda part: part[before], self.frames),
-            started=opening[:, 0] > 0,
-            burn_in=(start - opening)[:, 0],
+            started=begin[:, 0] > 0,
+            burn_in=(start - begin)[:, 0],
             actions=self.actions[steps],
             rewards=self.rewards[steps],
             terminated=self.terminated[steps],
@@ -84,34 +85,34 @@ class ReplayBuffer:
         )
 
     def split(self, share: float) -> tuple["ReplayBuffer", "ReplayBuffer | None"]:
-        """This replay's steps in two, on the same arrays. The second has about `share` of them, if that is any."""
+        """Training and held-out buffers that share this one's arrays. The second has about `share` of the steps."""
         table = self.episodes.cpu().numpy()
         table = table[table[:, 2] > 0]
         if share * len(table) >= 1:
             held, kept = np.split(np.random.default_rng(0).permutation(table), [math.ceil(share * len(table))])
-        elif not self.seq_len:  # a piece would part a cue from its use
+        elif not self.seq_len:  # splitting an episode could separate a cue from the step that needs it
             return self, None
-        else:  # with few episodes, the middle of each: starts and ends are too rare to lose
+        else:  # with few episodes, hold out the middle of each, because starts and ends are too rare to lose
             size = (share * table[:, 2:]).astype(int)
             start = (table[:, 2:] - size) // 2
             pieces = [(0 * start, start), (start, size), (start + size, table[:, 2:] - start - size)]
             head, held, tail = (np.hstack([table[:, :2] + offset, length]) for offset, length in pieces)
             kept = np.vstack([head[size[:, 0] > 0], tail[size[:, 0] > 0], table[size[:, 0] == 0]])
-        return (self._only(kept), self._only(held)) if held[:, 2].any() else (self, None)
+        return (self._subset(kept), self._subset(held)) if held[:, 2].any() else (self, None)
 
-    def _only(self, table: np.ndarray) -> "ReplayBuffer":
+    def _subset(self, table: np.ndarray) -> "ReplayBuffer":
         part = copy.copy(self)
         part.episodes = torch.as_tensor(table, device=self.device)
-        part._number(table[:, 2])
+        part._build_index(table[:, 2])
         return part
 
-    def _number(self, lengths: np.ndarray) -> None:
-        """Prepare to draw from episodes of these `[E]` lengths."""
+    def _build_index(self, lengths: np.ndarray) -> None:
+        """Prepare to sample from episodes with these `[E]` lengths."""
         if self.seq_len:
             ends = np.cumsum(np.where(lengths > 0, lengths + self.seq_len - 1, 0))
             self.num_windows, self.window_ends = int(ends[-1]), torch.as_tensor(ends, device=self.device)
         else:
-            self.groups = LengthBuckets(lengths, self.device)
+            self.buckets = LengthBuckets(lengths, self.device)
 
     def _windows(self, windows: Tensor) -> Slices:
         assert self.seq_len
@@ -126,29 +127,26 @@ class ReplayBuffer:
         return self.episodes[episode].split(1, dim=1)
 
     def _rows(self, first: Tensor, offsets: Tensor) -> Tensor:
-        """Where the entries lie that come `offsets` after an episode's `first`."""
+        """The storage rows that are `offsets` after an episode's `first` row. The ring buffer wraps them around."""
         return first + offsets
 
 
-RATIO = 1.5  # at most, of the longest episode in a group to the shortest
-
-
 class LengthBuckets:
-    """A group is drawn by its share of the steps. As a loss is a mean over a batch's steps, all then weigh alike."""
+    """Draws a bucket of similar lengths by its share of the steps, so all steps weigh the same in a mean loss."""
 
     def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
         """`lengths` `[E]` may hold zeros, which are never drawn."""
         used = np.flatnonzero(lengths)
-        group = (np.log(lengths[used]) / np.log(RATIO)).astype(np.int8)
-        order = np.argsort(group, kind="stable")
-        starts = np.unique(group[order], return_index=True)[1]
+        bucket = (np.log(lengths[used]) / np.log(BUCKET_RATIO)).astype(np.int8)
+        order = np.argsort(bucket, kind="stable")
+        starts = np.unique(bucket[order], return_index=True)[1]
         self.episodes = torch.as_tensor(used[order], device=device)
         self.bounds: list[int] = [*starts.tolist(), len(used)]
         self.longest: list[int] = np.maximum.reduceat(lengths[used[order]], starts).tolist()
         self.steps = torch.as_tensor(np.add.reduceat(lengths[used[order]], starts), dtype=torch.float64)
 
     def draw(self, count: int) -> tuple[Tensor, int]:
-        """`[count]` episodes, and a length that holds each. The group is chosen on the host, so no GPU waits."""
-        group = int(self.steps.multinomial(1))
-        places = torch.randint(self.bounds[group], self.bounds[group + 1], (count,), device=self.episodes.device)
-        return self.episodes[places], self.longest[group]
+        """`[count]` episodes and their bucket's longest length. The bucket is drawn on the CPU to avoid a GPU sync."""
+        bucket = int(self.steps.multinomial(1))
+        places = torch.randint(self.bounds[bucket], self.bounds[bucket + 1], (count,), device=self.episodes.device)
+        return self.episodes[places], self.longest[bucket]

@@ -1,6 +1,5 @@
-"""The replay that online play fills."""
+"""The replay buffer for online training."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rrl.core import UserError, require
+from rrl.core import UserError
 from rrl.core.observations import Observation, map_parts, named_parts
 from rrl.data import Frames, Spec
 from rrl.data.replay.logged import ReplayBuffer, Slices
 
 
 class RingBuffer(ReplayBuffer):
-    """Each simulator writes round its own lane of rows, and an episode of T steps takes T+1 of them.
+    """Each simulator has its own circular range of rows, and an episode of T steps takes T+1 of them.
 
-    An episode is dropped whole when its first row is overwritten, and is sampled from its first step on.
-    Slices are drawn as from logged data.
+    `lanes` is the number of simulators, and `lane` is the index of one. An episode can be sampled as soon as it has
+    one step, in the same way as offline data. It is dropped entirely when its first row is overwritten.
     """
 
     def __init__(
@@ -31,27 +30,27 @@ class RingBuffer(ReplayBuffer):
         burn_in: int,
         device: torch.device,
     ) -> None:
-        """`capacity` counts the rows of all lanes, and the observation `example` gives the types."""
+        """`capacity` counts the rows of all simulators together. The observation `example` gives the dtypes."""
         self.spec, self.seq_len, self.burn_in, self.device = spec, seq_len, burn_in, device
-        self.lanes, self.lane_rows = lanes, capacity // lanes
+        self.rows_per_env = capacity // lanes
 
         def rows(like: Tensor) -> Tensor:
-            return like.new_empty((lanes * self.lane_rows, *like.shape), device=device)
+            return like.new_empty((lanes * self.rows_per_env, *like.shape), device=device)
 
-        try:  # a table gives a lone number an axis, and the spec may come from one
+        try:  # reshaped because a spec that came from a table gives a scalar observation the shape (1,)
             self.frames = map_parts(rows, spec.tensors(map_parts(np.reshape, example, spec.observation_shape)))
         except RuntimeError as error:
             raise UserError(f"There is no memory for {capacity:,} frames. Lower online.replay_size.") from error
         scores = torch.zeros(spec.actions.size)
         self.actions = rows(spec.choices.pick(scores, torch.argmax) if spec.discrete else scores)
         self.rewards, self.terminated = rows(torch.tensor(0.0)), rows(torch.tensor(False))
-        self.written = [0] * lanes  # rows ever
-        self.running = [0] * lanes  # the first row of each lane's newest episode
-        self._table = np.zeros((1, 2), dtype=np.int64)  # first row and length; the leading entries are in use
-        self._entry: dict[int, int] = {}  # by first row
+        self.written = [0] * lanes  # how many rows each simulator has written in total
+        self.running = [0] * lanes  # the first row of each simulator's newest episode
+        self._table = np.zeros((1, 2), dtype=np.int64)  # each episode's first row and length, then spare entries
+        self._entry: dict[int, int] = {}  # maps an episode's first row to its index in `_table`
 
     def begin(self, lane: int, observation: Observation) -> None:
-        """Open an episode with its first observation."""
+        """Start an episode with its first observation."""
         first = self.running[lane] = self._write(lane, observation)
         if len(self._entry) == len(self._table):
             self._table = np.concatenate([self._table, self._table])
@@ -59,13 +58,11 @@ class RingBuffer(ReplayBuffer):
         self._table[self._entry[first]] = first, 0
 
     def add(self, lane: int, action: np.ndarray, reward: float, terminated: bool, successor: Observation) -> None:
-        """One step of the lane's episode, in the user's units."""
+        """Append one step, in the user's units, to the simulator's current episode."""
         length = self._table[self._entry[self.running[lane]], 1]
-        require(
-            length + 2 <= self.lane_rows,
-            f"An episode has outgrown the {self.lane_rows:,} rows that each simulator has in the replay. "
-            "Raise online.replay_size, or set env.kwargs.max_episode_steps.",
-        )
+        if length + 2 > self.rows_per_env:
+            problem = f"An episode has outgrown the {self.rows_per_env:,} rows that each simulator has in the replay"
+            raise UserError(f"{problem}. Raise online.replay_size, or set env.kwargs.max_episode_steps.")
         row = self._row(lane, self.written[lane] - 1)
         self.actions[row] = torch.as_tensor(self.spec.actions.encode(np.asarray(action)[None])[0])
         self.rewards[row], self.terminated[row] = reward, terminated
@@ -73,7 +70,7 @@ class RingBuffer(ReplayBuffer):
         self._table[self._entry[self.running[lane]], 1] += 1
 
     def ends_with(self, lane: int, observations: Sequence[Observation], rewards: Sequence[float]) -> bool:
-        """Whether these T+1 observations and T rewards are the last that the lane was given."""
+        """Whether these T+1 observations and T rewards are the latest that this simulator wrote."""
         rows = [self._row(lane, self.written[lane] - back) for back in range(len(observations), 0, -1)]
         return torch.equal(self.rewards[rows[:-1]].cpu(), torch.tensor(rewards)) and all(
             torch.equal(named_parts(self.frames)[name][row].cpu(), part)
@@ -86,14 +83,14 @@ class RingBuffer(ReplayBuffer):
         return super().draw(count)
 
     def index(self) -> None:
-        """Number the windows of the episodes now held."""
+        """Rebuild the sampling index for the episodes that are stored now."""
         table = self._table[: len(self._entry)]
-        self._number(table[:, 1])
+        self._build_index(table[:, 1])
         self.episodes = torch.as_tensor(table, device=self.device)
 
     def state_dict(self) -> dict[str, Any]:
-        """Only the rows that were written."""
-        used = self._used()
+        """Stores only the rows that were written."""
+        used = self._used_rows()
         return {
             "columns": [column[used].cpu() for column in self._columns()],
             "written": self.written,
@@ -104,15 +101,15 @@ class RingBuffer(ReplayBuffer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.written, self.running, self._table = state["written"], state["running"], state["table"].numpy()
         self._entry = {first: entry for entry, first in enumerate(self._table[:, 0].tolist())}
-        used = self._used()
+        used = self._used_rows()
         for column, stored in zip(self._columns(), state["columns"], strict=True):
             column[used] = stored.to(self.device)
 
     def _columns(self) -> list[Tensor]:
         return [*named_parts(self.frames).values(), self.actions, self.rewards, self.terminated]
 
-    def _used(self) -> Tensor:
-        counts = (min(count, self.lane_rows) for count in self.written)
+    def _used_rows(self) -> Tensor:
+        counts = (min(count, self.rows_per_env) for count in self.written)
         return torch.cat([self._row(lane, 0) + torch.arange(count) for lane, count in enumerate(counts)])
 
     def _frame(self, observation: Observation) -> dict[str, Tensor]:
@@ -128,20 +125,20 @@ class RingBuffer(ReplayBuffer):
             del self._entry[row]
         for name, part in self._frame(observation).items():
             named_parts(self.frames)[name][row] = part
-        self.actions[row], self.rewards[row], self.terminated[row] = 0, 0, False  # an episode's last row has none
+        self.actions[row], self.rewards[row], self.terminated[row] = (0, 0, False)  # unused in an episode's last row
         self.written[lane] += 1
         return row
 
     def _row(self, lane: int, count: int) -> int:
-        return lane * self.lane_rows + count % self.lane_rows
+        return lane * self.rows_per_env + count % self.rows_per_env
 
     def _locate(self, episode: Tensor) -> tuple[Tensor, ...]:
         first, length = self.episodes[episode].split(1, dim=1)
         return first, first, length
 
     def _rows(self, first: Tensor, offsets: Tensor) -> Tensor:
-        return first - first % self.lane_rows + (first + offsets) % self.lane_rows
+        return first - first % self.rows_per_env + (first + offsets) % self.rows_per_env
 
 
 def frame_bytes(frames: Frames) -> int:
-    return sum(math.prod(part.shape) * part.element_size() for part in named_parts(frames).values())
+    return sum(part.nbytes for part in named_parts(frames).values())

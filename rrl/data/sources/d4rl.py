@@ -13,7 +13,7 @@ from tqdm import tqdm
 from rrl.core import UserError, first_line
 from rrl.data import ScoreScale
 from rrl.data.readers.hdf5 import is_complete_hdf5
-from rrl.data.sources.generate import local_offer
+from rrl.data.sources.generate import local_alternative
 
 DEFAULT_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
 TIMEOUT = 8.0  # seconds of silence from the server
@@ -27,7 +27,7 @@ TASK_OF = {f"{task}-{quality}-v2": task for task in SCALES for quality in _QUALI
 
 
 def fetch_d4rl(name: str) -> Path:
-    """The file of `name`, from the cache that D4RL's own package uses; downloaded if absent or cut."""
+    """The file of `name`, from the cache that D4RL's own package uses; downloaded if missing or truncated."""
     folder = Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
     path = folder / f"{name.removesuffix('-v2').replace('-', '_')}-v2.hdf5"
     if is_complete_hdf5(path):
@@ -39,10 +39,8 @@ def fetch_d4rl(name: str) -> Path:
             if not is_complete_hdf5(path):  # another run may have fetched it meanwhile
                 _download(url, path)
     except (OSError, HTTPException, ValueError) as error:
-        raise UserError(
-            f"Could not download {url} ({first_line(error)}).\n"
-            f"Run again to continue, set RRL_D4RL_URL to a mirror, {local_offer(name)}or put {path.name} in {folder}"
-        ) from error
+        remedy = f"set RRL_D4RL_URL to a mirror, {local_alternative(name)}or put {path.name} in {folder}"
+        raise UserError(f"Could not download {url} ({first_line(error)}).\nRun again to continue, {remedy}") from error
     return path
 
 
@@ -52,10 +50,10 @@ def _download(url: str, path: Path) -> None:
     while True:
         before = partial.stat().st_size
         try:
-            _continue(url, partial)
+            _resume(url, partial)
             break
         except (OSError, HTTPException):
-            if partial.stat().st_size <= before:  # try again only while attempts gain ground
+            if partial.stat().st_size <= before:  # try again only while attempts make progress
                 raise
     if not is_complete_hdf5(partial):
         partial.unlink()
@@ -63,23 +61,19 @@ def _download(url: str, path: Path) -> None:
     partial.replace(path)
 
 
-def _continue(url: str, partial: Path) -> None:
-    """Append what `partial` still lacks."""
+def _resume(url: str, partial: Path) -> None:
+    """Download the bytes that `partial` still lacks, and append them."""
     have = partial.stat().st_size
     try:
         response = urlopen(Request(url, headers={"Range": f"bytes={have}-"} if have else {}), timeout=TIMEOUT)
     except HTTPError as error:
-        if error.code == 416:  # nothing lies beyond what we have
+        if error.code == 416:  # Range Not Satisfiable: the file has no more bytes
             return
         raise
     have = have if response.status == 206 else 0  # a server may ignore the range and send it all
-    length = response.headers.get("Content-Length")
-    total = have + int(length) if length else None
-    with (
-        response,
-        partial.open("ab" if have else "wb") as file,
-        tqdm.wrapattr(file, "write", total=total, initial=have, desc=partial.stem) as counted,
-    ):
-        shutil.copyfileobj(response, counted)
+    total = have + int(length) if (length := response.headers.get("Content-Length")) else None
+    progress = tqdm.wrapattr(response, "read", total=total, initial=have, desc=partial.stem)
+    with response, progress as source, partial.open("ab" if have else "wb") as file:
+        shutil.copyfileobj(source, file)
     if total is not None and partial.stat().st_size < total:
         raise ConnectionError("the connection was cut")

@@ -1,22 +1,27 @@
-"""The small data sets that rrl records on first use, as ordinary Minari sets."""
+"""Records Minari sets: writes episodes in that format, and generates rrl's small built-in sets on first use."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import minari
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
 from tqdm import trange
 
-from rrl.data.sources.minari_writer import write_set
+from rrl.core import UserError
 from rrl.envs import make_env, tmaze
+from rrl.envs.spaces import is_text_space, leaf_spaces, unflatten
 
 
 def swing_up(observation: np.ndarray) -> np.ndarray:
-    """Pendulum: pump in the energy of the upright rest, then hold it there."""
+    """Pendulum: add energy until it can just reach the top, then balance it there."""
     cos, sin, velocity = observation
     if cos > 0.9:
         torque = -10 * np.arctan2(sin, cos) - 2 * velocity
@@ -34,7 +39,7 @@ def balance(observation: np.ndarray) -> np.ndarray:
 class Recipe(NamedTuple):
     env_id: str
     controller: Callable[[np.ndarray], Any]
-    random_share: float  # of the actions are drawn uniformly instead
+    random_share: float  # the probability of a uniformly random action instead of the controller's
     episodes: int
     kwargs: Mapping[str, int] = {}
 
@@ -45,7 +50,8 @@ RECIPES = {
     "rrl/pendulum/random-v0": Recipe("Pendulum-v1", swing_up, random_share=1.0, episodes=200),
     "rrl/cartpole/mixed-v0": Recipe("CartPole-v1", balance, random_share=0.6, episodes=400),
 }
-HALFCHEETAH_LOCAL = "rrl/halfcheetah/medium-local-v0"  # played by a network, in rrl.runtime.recording
+HALFCHEETAH_LOCAL = "rrl/halfcheetah/medium-local-v0"  # recorded with a policy network, in rrl.workflows.inputs
+LONGEST_TEXT = 1_000  # the most characters in a stored text observation
 TMAZE = re.compile(r"rrl/tmaze/length-(?P<length>[0-9]{1,9})-distractors-(?P<distractors>[0-9]{1,9})-v0")
 
 
@@ -56,8 +62,8 @@ def recipe_for(dataset_id: str) -> Recipe | None:
     return Recipe("TMaze-v0", partial(tmaze.guess, rng=np.random.default_rng(1)), 0.0, 200, kwargs)
 
 
-def local_offer(name: str) -> str:
-    """One of the remedies for a failed download."""
+def local_alternative(name: str) -> str:
+    """For a failed download's message: suggests a similar set that rrl can generate, if there is one."""
     similar = name in ("mujoco/halfcheetah/medium-v0", "halfcheetah-medium-v2")
     return "use similar data with `rrl train algo=cql env=halfcheetah-medium-local`, " if similar else ""
 
@@ -83,12 +89,39 @@ def _record(env: gym.Env, recipe: Recipe, title: str) -> Iterator[EpisodeBuffer]
             observations.append(observation)
             steps.append((action, reward, terminated, truncated))
             done = terminated or truncated
-        actions, rewards, terminations, truncations = map(np.array, zip(*steps, strict=True))
-        yield EpisodeBuffer(
-            seed=seed,
-            observations=np.array(observations),
-            actions=actions,
-            rewards=rewards,
-            terminations=terminations,
-            truncations=truncations,
-        )
+        columns = zip(("actions", "rewards", "terminations", "truncations"), zip(*steps, strict=True), strict=True)
+        arrays = {name: np.array(column) for name, column in columns}
+        yield EpisodeBuffer(seed=seed, observations=np.array(observations), **arrays)
+
+
+def write_set(folder: Path, dataset_id: str, env: gym.Env, episodes: Iterable[EpisodeBuffer], description: str) -> None:
+    """`folder` becomes the set's `data` folder. Episodes are written as they come, and images without loss."""
+    folder.mkdir(parents=True)
+    observation_space, spec = _storable_space(env.observation_space), _storable_spec(env.spec)
+    storage = MinariStorage.new(folder, observation_space, env.action_space, spec, jpeg_encoding=False)
+    storage.update_episodes(episodes)
+    metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__, "description": description}
+    storage.update_metadata(metadata)
+
+
+def _storable_space(space: gym.Space) -> gym.Space:
+    """Replace every text space with Gymnasium's `Text`, the only kind that Minari can store."""
+    text = gym.spaces.Text(LONGEST_TEXT, min_length=0, charset="".join(map(chr, range(32, 127))))
+    parts = {name: text if is_text_space(part) else part for name, part in leaf_spaces(space).items()}
+    return unflatten(space, parts, _dict_space, gym.spaces.Tuple)
+
+
+def _dict_space(parts: list[tuple[str, gym.Space]]) -> gym.spaces.Dict:
+    for key, _ in parts:
+        if not isinstance(key, str) or "/" in key:
+            raise UserError(f"Minari cannot store the observation's key {key!r}. Rename it to text with no slash.")
+    return gym.spaces.Dict(parts)
+
+
+def _storable_spec(spec: EnvSpec | None) -> EnvSpec | None:
+    """A simulator that was registered by a function, or with objects for arguments, is recorded by its id alone."""
+    try:
+        spec and spec.to_json()
+    except (TypeError, ValueError):
+        return spec and replace(EnvSpec(spec.id), max_episode_steps=spec.max_episode_steps)
+    return spec

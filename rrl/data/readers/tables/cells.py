@@ -1,4 +1,4 @@
-"""From a column's cells, as people and programs write them, to an array. An empty cell becomes NaN."""
+"""Parses a column's cells, typed by hand or written by a program, into an array. An empty cell becomes NaN."""
 
 import re
 from collections import Counter
@@ -10,18 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rrl.core import UserError, require
+from rrl.core import UserError
 
 MISSING = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
-WORDS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"} | dict.fromkeys(
-    MISSING
-)
+BOOLEANS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
+WORDS = BOOLEANS | dict.fromkeys(MISSING)
 NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
 DECIMAL_COMMA = r"(?i)^\s*[-+]?[0-9]*,[0-9]+(e[-+]?[0-9]+)?\s*$"
 THOUSANDS = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"
-VECTOR = r"^\s*(array\(|tensor\(|\[|\((?![0-9]+,[0-9]+\)).*,)"  # (2.5) and (2,5) may be an accountant's -2.5
+VECTOR = r"^\s*(array\(|tensor\(|\[|\((?![0-9]+,[0-9]+\)).*,)"  # (2.5) and (2,5) may be an accounting-style -2.5
 AROUND_NUMBERS = r"array|tensor|dtype=[\w.]+|shape=\([^)]*\)|np\.\w+\(|[\[\]()]"
-WORDS_AT_LEAST = 0.1  # of the cells in a column of labels
+MIN_LABEL_SHARE = 0.1  # a column holds labels if at least this share of its cells are not numbers
 
 
 def is_text(cells: Any) -> bool:
@@ -29,11 +28,11 @@ def is_text(cells: Any) -> bool:
 
 
 def has_decimal_commas(cells: Any) -> bool:
-    """1,234 alone proves nothing."""
+    """Whether some cell has a decimal comma. A cell like 1,234 does not count, as its comma may separate thousands."""
     if not is_text(cells):
         return False
-    sure = pc.and_not(pc.match_substring_regex(cells, DECIMAL_COMMA), pc.match_substring_regex(cells, THOUSANDS))
-    return bool(pc.any(sure).as_py())
+    unambiguous = pc.and_not(pc.match_substring_regex(cells, DECIMAL_COMMA), pc.match_substring_regex(cells, THOUSANDS))
+    return bool(pc.any(unambiguous).as_py())
 
 
 def trim_text(cells: pa.Array) -> pa.Array:
@@ -43,32 +42,32 @@ def trim_text(cells: pa.Array) -> pa.Array:
 
 
 def holds_labels(cells: Any) -> bool:
-    """Whether it is a column of words, and not one of numbers with a slip in it."""
+    """Whether it is a column of words, and not one of numbers with a few typos."""
     if not is_text(cells):
         return False
     counts = Counter(trim_text(cells).drop_null().to_pylist())
     forms = re.compile("|".join(it.removeprefix("(?i)") for it in (NUMBER, DECIMAL_COMMA, VECTOR, "#")), re.I)
     others = [value for value in counts if not forms.match(value.replace("\u2212", "-"))]
     words = [value for value in others if value.lower() not in MISSING]
-    return bool(words) and sum(counts[value] for value in others) >= WORDS_AT_LEAST * counts.total()
+    return bool(words) and sum(counts[value] for value in others) >= MIN_LABEL_SHARE * counts.total()
 
 
 @dataclass
 class Column:
-    """Reads one column's pieces in turn. What the first with a value shows of its form holds for the rest."""
+    """Parses one column, chunk by chunk. The first non-empty cell sets the shape for all the others."""
 
     file: str
     name: str
     decimal_comma: bool
-    first_row: int = 0  # of the piece in hand
+    first_row: int = 0  # of the current chunk
     shape: tuple[int, ...] | None = None  # of a cell
-    tidy: bool = True  # every cell so far could be cast as it stood
+    casts_directly: bool = True  # every cell so far was cast to a number without any cleaning
 
     def place(self, row: int) -> str:
         return f"{self.file}, row {self.first_row + row}, column {self.name},"
 
     def numbers(self, cells: Any) -> np.ndarray:
-        """`[N, *shape]`."""
+        """The cells as numbers `[N, *shape]`."""
         if isinstance(cells, np.ndarray):
             if cells.dtype.kind not in "biuf":
                 self._refuse_type(cells.dtype)
@@ -84,36 +83,33 @@ class Column:
         values, counts = self._scalars(entries, rows, within_cell=True), np.bincount(rows, minlength=len(cells))
         if (uneven := (counts != size) & (counts != 0)).any():
             row = int(uneven.argmax())
-            raise UserError(
-                f"{self.place(row)} has {counts[row]} numbers, but the first row has {size}. Mend the cell."
-            )
+            raise UserError(f"{self.place(row)} has {counts[row]} numbers, but the first row has {size}. Fix the cell.")
         if not counts.all():
             values, given = np.full((len(cells), size), np.nan), values
             values[counts > 0] = given.reshape(-1, size)
         return values.reshape(-1, *self.shape)
 
     def times(self, cells: Any) -> np.ndarray:
-        """`[N]` numbers in the order of counts, or of ISO dates and times."""
+        """`[N]` sortable numbers, from step counts or from ISO dates and times."""
         first = trim_text(cells).drop_null()[:1].to_pylist() if is_text(cells) else []
         if first and re.match(r"[0-9]+[-/.][0-9]+[-/.][0-9]|[0-9]+:", first[0]):
             zone = "UTC" if re.search(r":.*(Z|[-+][0-9:]+)$", first[0]) else None
             try:
                 cells = pc.replace_substring(trim_text(cells), "/", "-").cast(pa.timestamp("ns", zone))
             except pa.ArrowInvalid as error:
-                raise UserError(
-                    f"{self.file}: column {self.name} starts with {first[0]!r}, and not all of it is like 2026-01-31 "
-                    "14:05:00.\nWrite it so, or add env.columns.time=[] if the rows are in order already."
-                ) from error
+                problem = f"starts with {first[0]!r}, and not all of it is like 2026-01-31 14:05:00"
+                remedy = "Use that format, or add env.columns.time=[] if the rows are in order already."
+                raise UserError(f"{self.file}: column {self.name} {problem}.\n{remedy}") from error
         if isinstance(cells, pa.Array) and pa.types.is_temporal(cells.type):
             cells = cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32())
         return self.numbers(cells).astype(np.float64, copy=False)
 
     def _split(self, cells: pa.Array) -> pa.Array:
-        """A vector in JSON, or as Python or NumPy prints it, to a list of texts."""
+        """Split each vector, written as JSON or as Python or NumPy prints it, into a list of strings."""
         text = pc.ascii_trim(cells, "[]() ")
         if len(self.shape or ()) > 1 or pc.any(pc.match_substring(text, "(")).as_py():
             text = pc.replace_substring_regex(cells, AROUND_NUMBERS, " ")
-        return pc.ascii_split_whitespace(_or_null(trim_text(pc.replace_substring(text, ",", " ")), MISSING))
+        return pc.ascii_split_whitespace(_missing_to_null(trim_text(pc.replace_substring(text, ",", " "))))
 
     def _scalars(self, cells: pa.Array, rows: np.ndarray, within_cell: bool = False) -> np.ndarray:
         """`rows` says which row each of the `cells` is from."""
@@ -124,15 +120,14 @@ class Column:
         text = cells
         if self.decimal_comma and not within_cell:
             if (dotted := pc.match_substring(cells, ".")).true_count:
-                self._refuse(
-                    cells, dotted, rows, "other cells have decimal commas. Use one mark, and none for thousands"
-                )
+                cause = "other cells have decimal commas. Use one mark, and none for thousands"
+                self._refuse(cells, dotted, rows, cause)
             text = pc.replace_substring(cells, ",", ".")
-        if self.tidy:
+        if self.casts_directly:
             try:
                 return text.cast(pa.float64()).to_numpy(False)
             except pa.ArrowInvalid:
-                self.tidy = False
+                self.casts_directly = False
         text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(text)), "\u2212", "-")
         word = pc.index_in(text, pa.array(list(WORDS), text.type))
         text = pc.if_else(word.is_valid(), pa.array(list(WORDS.values()), text.type).take(word), text)
@@ -140,7 +135,7 @@ class Column:
             return text.cast(pa.float64()).to_numpy(False)
         except pa.ArrowInvalid:
             wrong = pc.invert(pc.match_substring_regex(text, NUMBER))
-            cause = "a number is needed. Mend it, or leave the column out with env.columns"
+            cause = "a number is needed. Fix it, or leave the column out with env.columns"
             if (first := cells.filter(wrong)[0].as_py()) == "...":
                 cause = "NumPy has left out entries there. Write the vectors with json.dumps(vector.tolist())"
             elif re.match(THOUSANDS, first):
@@ -155,13 +150,13 @@ class Column:
         raise UserError(f"{self.place(int(rows[index]))} has {cells[index].as_py()[:40]!r}, but {cause}.")
 
 
-def _or_null(text: pa.Array, words: list[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(words)), None, text)
+def _missing_to_null(text: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING)), None, text)
 
 
 def _shape(cells: pa.Array, place: str) -> tuple[int, ...] | None:
-    """Of the first cell with a value."""
-    filled = (_or_null(trim_text(cells), MISSING) if is_text(cells) else cells).drop_null()
+    """The shape of the first non-empty cell, or None if all are empty."""
+    filled = (_missing_to_null(trim_text(cells)) if is_text(cells) else cells).drop_null()
     if not len(filled):
         return None
     first = filled[0].as_py()
@@ -169,11 +164,9 @@ def _shape(cells: pa.Array, place: str) -> tuple[int, ...] | None:
         return np.shape(first)
     if not re.match(VECTOR, first):
         return ()
-    require(
-        not (re.search("[0-9],[0-9]", first) and re.search(r"[0-9][\s;]+[-0-9]", first)),
-        f"{place} has {first[:40]!r}, but a vector's numbers need decimal points.",
-    )
+    if re.search("[0-9],[0-9]", first) and re.search(r"[0-9][\s;]+[-0-9]", first):
+        raise UserError(f"{place} has {first[:40]!r}, but a vector's numbers need decimal points.")
     depths = accumulate(1 if mark == "[" else -1 for mark in re.findall(r"[\[\]]", first))
-    opened = Counter(depth for before, depth in pairwise([0, *depths]) if depth > before)
-    counts = [*(opened.values() or [1]), len(re.sub(f"{AROUND_NUMBERS}|,", " ", first).split())]
+    lists_per_depth = Counter(depth for before, depth in pairwise([0, *depths]) if depth > before)
+    counts = [*(lists_per_depth.values() or [1]), len(re.sub(f"{AROUND_NUMBERS}|,", " ", first).split())]
     return tuple(max(1, inner // outer) for outer, inner in pairwise(counts))

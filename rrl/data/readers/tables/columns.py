@@ -1,4 +1,4 @@
-"""Which of a table's columns play which role: by the user's word, or else by their names."""
+"""Assigns a table's columns to roles such as observation or reward, from `env.columns` or else from their names."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,8 @@ from rrl.core import UserError, listing, require, suggest
 
 Roles: TypeAlias = dict[str, list[str]]
 
-# Without separators, and the preferred one first.
-SINGLE = {
+# The usual names for each single-column role, without separators and in order of preference.
+USUAL_NAMES = {
     "reward": "nextreward reward rewards rew rews r",
     "time": "step steps timestep timesteps stepid stepidx stepindex stepnumber episodestep frameindex "
     "transitionnumber iteration time t timestamp timestamps datetime",
@@ -20,15 +20,15 @@ SINGLE = {
     "start": "episodestart episodestarts isfirst newepisode",
     "end": "episodeterminal episodeterminals episodeend episodeends islast",
 }
-# All that are there make the id, as each simulator may count its own episodes.
+# All matching columns together form the episode id, because each simulator may number its own episodes.
 IDS = r"(episode|ep|traj|trajectory|env|worker)(ids?|idx|index|no|num|number)?|(eps|run|mdp)(ids?|idx|index)|episodes"
 STEMS = {
     "observation": ["observations?|obs", "states?", "[os](?=_?[0-9]|$)"],
     "action": ["actions?|acts?", "a(?=_?[0-9]|$)"],
 }
 NEXT, BEFORE = r"^(next|new)_?|_?(next|after|tp1|prime)(?=_|$)", r"_before(?=_|$)"
-ABOUT_AN_ACTION = "(log)?prob(ability|abilitie)?|logp|logit|mask|dist|distribution|name|entropy"
-SEVERAL = ("observation", "next_observation", "action", "episode")
+ACTION_METADATA = "(log)?prob(ability|abilitie)?|logp|logit|mask|dist|distribution|name|entropy"
+MULTI_COLUMN = ("observation", "next_observation", "action", "episode")
 
 
 def normalize_name(name: str) -> str:
@@ -37,32 +37,27 @@ def normalize_name(name: str) -> str:
 
 
 def matching_columns(pattern: str, names: Sequence[str]) -> list[str]:
-    """The `names` that a name or a `prefix*` stands for, in whatever letter case."""
+    """The `names` that match `pattern`, which is a name or a `prefix*`, ignoring letter case."""
     if pattern in names:
         return [name for name in names if name == pattern]
     if not pattern.endswith("*"):
         return [name for name in names if normalize_name(name) == normalize_name(pattern) != ""]
     prefix = normalize_name(pattern[:-1] + "x")[:-1]  # keeps a separator at its end
-    return _by_number([name for name in names if normalize_name(name).startswith(prefix) and name.strip()])
+    return _natural_order([name for name in names if normalize_name(name).startswith(prefix) and name.strip()])
 
 
 def count_known(names: Sequence[str], mapping: Mapping[str, Any]) -> int:
-    """How much a row looks like a header."""
-    mapped = {
-        name
-        for value in mapping.values()
-        for pattern in as_list(value)
-        for name in matching_columns(str(pattern), names)
-    }
+    """How many of `names` are mapped or conventional column names. This shows how much a row looks like a header."""
+    patterns = [str(pattern) for value in mapping.values() for pattern in as_list(value)]
+    mapped = {name for pattern in patterns for name in matching_columns(pattern, names)}
     return len(mapped.union(*_conventional(names).values()))
 
 
 def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) -> Roles:
     """The columns of each role that has any."""
     given = {role: list(map(str, as_list(mapping[role]))) for role in COLUMN_ROLES if mapping.get(role) is not None}
-    taken = {
-        name for patterns in given.values() for p in patterns if p[-1:] != "*" for name in matching_columns(p, names)
-    }
+    exact = [pattern for patterns in given.values() for pattern in patterns if not pattern.endswith("*")]
+    taken = {name for pattern in exact for name in matching_columns(pattern, names)}
     roles, successors = dict[str, list[str]](), _successors(names)
     for role, patterns in given.items():
         roles[role] = []
@@ -71,7 +66,9 @@ def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) ->
             if role == "observation":
                 later = set(map(successors.get, found))
                 found = [name for name in found if name not in later]
-            require(found, f"env.columns.{role} has {pattern}, but {file} has no such column. {_offer(pattern, names)}")
+            if not found:
+                hint = suggest(pattern, names) if len(names) < 30 else f"It has {listing(names)}."
+                raise UserError(f"env.columns.{role} has {pattern}, but {file} has no such column. {hint}")
             roles[role] += found
         taken |= set(roles[role])
     if "start" not in roles and (starts := _conventional(roles.get("episode", [])).get("start")):
@@ -83,63 +80,53 @@ def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) ->
 
     for role in ("observation", "action"):
         if not roles.get(role):
-            raise UserError(
-                f"{file} has no column with a name like {role} or {role}_0; it has {listing(names)}.\n"
-                f"Name them: env.columns.{role}=[first,second] or env.columns.{role}=prefix*."
-            )
+            problem = f"{file} has no column with a name like {role} or {role}_0; it has {listing(names)}"
+            raise UserError(f"{problem}.\nName them: env.columns.{role}=[first,second] or env.columns.{role}=prefix*.")
     for role, found in roles.items():
-        require(role in SEVERAL or len(found) < 2, f"{file} has {listing(found)} for one {role}. Keep or map one.")
+        require(role in MULTI_COLUMN or len(found) < 2, f"{file} has {listing(found)} for one {role}. Keep or map one.")
         keys = [normalize_name(name) if role not in given else name for name in found]
         require(len(set(keys)) == len(keys), f"{file} has a name twice among {listing(found)}. Rename one.")
     return {role: found for role, found in roles.items() if found}
 
 
-def _offer(pattern: str, names: Sequence[str]) -> str:
-    return suggest(pattern, names) if len(names) < 30 else f"It has {listing(names)}."
-
-
 def _conventional(names: Sequence[str]) -> Roles:
     joined = [(name, normalize_name(name).replace("_", "")) for name in names]
     roles = {"episode": [name for name, key in joined if re.fullmatch(IDS, key)]}
-    for role, words in SINGLE.items():
+    for role, words in USUAL_NAMES.items():
         roles[role] = next(filter(None, ([name for name, key in joined if key == word] for word in words.split())), [])
 
-    later = set(_successors(names).values())
+    next_columns = set(_successors(names).values())
+    current = [name for name in names if name not in next_columns]
 
-    def family(stem: str, ending: str) -> list[str]:
-        return _by_number(
-            [name for name in names if re.fullmatch(f"({stem}){ending}", normalize_name(name)) and name not in later]
-        )
+    def with_stem(stem: str, ending: str) -> list[str]:
+        return _natural_order([name for name in current if re.fullmatch(f"({stem}){ending}", normalize_name(name))])
 
-    observations = (family(stem, "([0-9_].*)?") for stem in STEMS["observation"])
-    several = f"([0-9_](?!(.*_)?({ABOUT_AN_ACTION})s?(_|$)).*)"
-    actions = (family(stem, "_?[0-9]*" if family(stem, "") else several) for stem in STEMS["action"])
+    observations = (with_stem(stem, "([0-9_].*)?") for stem in STEMS["observation"])
+    several = f"([0-9_](?!(.*_)?({ACTION_METADATA})s?(_|$)).*)"
+    actions = (with_stem(stem, "_?[0-9]*" if with_stem(stem, "") else several) for stem in STEMS["action"])
     return roles | {"observation": next(filter(None, observations), []), "action": next(filter(None, actions), [])}
 
 
 def _successors(names: Sequence[str]) -> dict[str, str]:
-    """For each column that has one, the column with its value a step later."""
+    """Maps each column to the column with its next-step value, such as obs_0 to next_obs_0, if there is one."""
 
     def stem(name: str, marks: str) -> str:
         return re.sub(r"^(observations?|obs|states?)_?", "obs", re.sub(marks, "", normalize_name(name)))
 
     keys = set(map(normalize_name, names))
 
-    def is_later(name: str) -> bool:
+    def is_next(name: str) -> bool:
         key = normalize_name(name)
         second = key[-1:] == "2" and key[:-1] in keys and not {f"{key[:-1]}1", f"{key[:-1]}3"} & keys
         return second or name.rstrip().endswith(("'", "_")) or bool(re.search(NEXT, key))
 
-    later = {
-        stem(name, NEXT if re.search(NEXT, normalize_name(name)) else "2$"): name for name in names if is_later(name)
-    }
-    return {
-        name: later[key] for name in names if later.get(key := stem(name, BEFORE), name) != name and not is_later(name)
-    }
+    next_names = [name for name in names if is_next(name)]
+    by_stem = {stem(name, NEXT if re.search(NEXT, normalize_name(name)) else "2$"): name for name in next_names}
+    return {name: by_stem[key] for name in names if not is_next(name) and (key := stem(name, BEFORE)) in by_stem}
 
 
-def _by_number(names: list[str]) -> list[str]:
-    """obs_2 comes before obs_10 however the file has them. Names that differ in more keep the file's order."""
+def _natural_order(names: list[str]) -> list[str]:
+    """Sort obs_2 before obs_10. Names that differ in more than their numbers keep the file's order."""
     if len({re.sub("[0-9]+", "", normalize_name(name)) for name in names}) > 1:
         return names
     return sorted(names, key=lambda name: list(map(int, re.findall("[0-9]{1,18}", name))))

@@ -1,4 +1,4 @@
-"""Opens each format as named columns that are read some rows at a time."""
+"""Opens each format as named columns that are read in chunks of rows."""
 
 import csv
 import math
@@ -10,8 +10,8 @@ from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
 from pyarrow import parquet
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions
 
 from rrl.core import UserError, require
 from rrl.data import require_memory
@@ -19,7 +19,7 @@ from rrl.data.readers.tables.columns import count_known
 from rrl.registry import READERS
 
 DELIMITERS = ",;\t|"
-HEAD_ROWS, BLOCK_BYTES = 100, 1 << 22  # the header lies within the first, and no row is longer than the second
+HEAD_ROWS, BLOCK_BYTES = 100, 1 << 22  # the header must be within HEAD_ROWS rows; a row must fit in BLOCK_BYTES
 
 ColumnChunk = dict[str, Any]
 """Some rows of each column: an Arrow array, or a NumPy array with further axes."""
@@ -27,14 +27,14 @@ ColumnChunk = dict[str, Any]
 
 class TableFile(NamedTuple):
     names: list[str]
-    rows: int  # about
-    first_row: int  # the number by which its user knows the first row of data
+    rows: int  # an estimate
+    first_row: int  # the row number that messages give to the first row of data
     read: Callable[[list[str]], Iterator[ColumnChunk]]
     typed_by_hand: bool = False  # so it may have empty rows
 
 
 def open_csv(path: Path, mapping: Mapping[str, Any]) -> TableFile:
-    """The header is the early row, under any delimiter, with the most names that mean something."""
+    """Tries each delimiter on each of the first rows, and takes the one with the most known names as the header."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         lines = list(islice(iter(lambda: file.readline(BLOCK_BYTES), ""), HEAD_ROWS))
     candidates = []
@@ -52,41 +52,28 @@ def open_csv(path: Path, mapping: Mapping[str, Any]) -> TableFile:
         names.append("")  # rows that end in a delimiter, below a header that does not
 
     def read(used: list[str]) -> Iterator[ColumnChunk]:
-        places, uneven = [str(names.index(name)) for name in used], []
+        indices, uneven = [str(names.index(name)) for name in used], []
 
         def skip_if_empty(row: Any) -> str:
             uneven.extend([row] if row.text.strip(f"{DELIMITERS} ") else [])
             return "error" if uneven else "skip"
 
         numbered = list(map(str, range(len(names))))
+        reading = ReadOptions(use_threads=False, block_size=BLOCK_BYTES, skip_rows=header + 1, column_names=numbered)
+        parsing = ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False)
+        parsing.invalid_row_handler = skip_if_empty
+        as_text = ConvertOptions(include_columns=indices, null_values=[""], strings_can_be_null=True)
+        as_text.column_types = dict.fromkeys(indices, pa.string())
         try:
-            for batch in arrow_csv.open_csv(
-                path,
-                arrow_csv.ReadOptions(
-                    use_threads=False, block_size=BLOCK_BYTES, skip_rows=header + 1, column_names=numbered
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=skip_if_empty,
-                ),
-                arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(places, pa.string()),
-                    include_columns=places,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            ):
+            for batch in pa.csv.open_csv(path, reading, parsing, as_text):
                 yield dict(zip(used, batch.columns, strict=True))
         except pa.ArrowInvalid as error:
             if not uneven:
                 raise
             row = uneven[0]
-            raise UserError(
-                f"{path}, row {row.number}, has {row.actual_columns} cells, but the header has {len(names)}: "
-                f"{row.text[:60]!r}.\nMend or remove the row, and put quotes around any cell with a {delimiter!r}."
-            ) from error
+            problem = f"{path}, row {row.number}, has {row.actual_columns} cells, but the header has {len(names)}"
+            remedy = f"Fix or remove the row, and put quotes around any cell with a {delimiter!r}."
+            raise UserError(f"{problem}: {row.text[:60]!r}.\n{remedy}") from error
 
     records = sum(1 for _ in csv.reader((line[:1000] for line in body), delimiter=delimiter))
     return TableFile(names, path.stat().st_size * records // max(1, sum(map(len, body))), header + 2, read, True)
@@ -95,14 +82,14 @@ def open_csv(path: Path, mapping: Mapping[str, Any]) -> TableFile:
 def open_parquet(path: Path, mapping: Mapping[str, Any]) -> TableFile:
     def read(used: list[str]) -> Iterator[ColumnChunk]:
         with parquet.ParquetFile(path, buffer_size=BLOCK_BYTES, pre_buffer=False) as file:
-            for batch in file.iter_batches(at_once, columns=used, use_threads=False):
+            for batch in file.iter_batches(batch_rows, columns=used, use_threads=False):
                 table = flatten_structs(pa.Table.from_batches([batch]))
                 yield {name: table[name].combine_chunks() for name in used}
 
-    about = parquet.read_metadata(path)
-    size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-    at_once = min(1 << 16, math.ceil(4 * BLOCK_BYTES * (about.num_rows + 1) / (size + 1)))
-    return TableFile(flatten_structs(parquet.read_schema(path).empty_table()).column_names, about.num_rows, 0, read)
+    meta = parquet.read_metadata(path)
+    size = sum(meta.row_group(group).total_byte_size for group in range(meta.num_row_groups))
+    batch_rows = min(1 << 16, math.ceil(4 * BLOCK_BYTES * (meta.num_rows + 1) / (size + 1)))
+    return TableFile(flatten_structs(parquet.read_schema(path).empty_table()).column_names, meta.num_rows, 0, read)
 
 
 def open_npz(path: Path, mapping: Mapping[str, Any]) -> TableFile:
