@@ -37,12 +37,12 @@ def test_growing_rows_equal_a_concatenation_whatever_their_types():
     parts, joined = [np.arange(6).reshape(3, 2), np.full((40, 2), 0.5), np.ones((1, 2), np.uint8)], GrowingArray()
     for part in parts:
         joined.add(part)
-    assert_array_equal(joined.whole(), np.concatenate(parts), strict=True)
+    assert_array_equal(joined.to_array(), np.concatenate(parts), strict=True)
     with pytest.raises(ValueError, match=r"shape \(3,\) follow"):
         joined.add(np.zeros((1, 3)))
 
 
-def test_a_fault_in_a_late_block_is_named_by_its_row_in_the_file():
+def test_a_bad_value_in_a_late_block_is_named_by_its_row_in_the_file():
     content = rows(1000)
     content["observations"][777, 3] = np.nan
     with pytest.raises(UserError, match="row 777, column 3"):

@@ -11,7 +11,7 @@ from rrl.data.scales import measure_scales
 @pytest.mark.parametrize("block", [3, 1 << 20])
 def test_scales_use_logged_frames_and_changes_within_episodes(block, monkeypatch):
     monkeypatch.setattr("rrl.data.blocks.BLOCK_VALUES", block)
-    moving = np.array([0, 2, 4, 100, 98, 98.0])  # the last is a copy, standing in for a missing frame
+    moving = np.array([0, 2, 4, 100, 98, 98.0])  # the last is a copy, which replaces a missing frame
     frames = np.stack([moving, np.full(6, 7.0), np.zeros(6)], 1)
     actions = np.array([[1, 0], [-1, 0], [1, 0], [-1, 0.0]])
     episodes = Episodes(frames, actions, np.ones(4), np.zeros(4, bool), np.array([2, 2]), np.array([True, False]))

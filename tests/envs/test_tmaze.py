@@ -16,7 +16,7 @@ def walk(actions, seed=0, **kwargs):
 
 
 @pytest.mark.parametrize("turn", [UP, DOWN])
-def test_only_the_first_frame_tells_which_turn_pays(turn):
+def test_only_the_first_frame_tells_which_turn_is_rewarded(turn):
     side, cues = 1 if turn == UP else -1, set()
     for seed in range(8):
         cue, steps = walk([FORWARD, FORWARD, FORWARD, turn], seed, length=3)
@@ -30,7 +30,7 @@ def test_falling_behind_costs_at_every_step_and_misses_the_goal():
     assert [reward for _, reward, _ in steps] == [0, -0.25, -0.25, -0.25, 0]
 
 
-def test_the_generated_set_turns_by_a_coin_so_imitation_gets_half():
+def test_the_generated_set_turns_at_random_so_imitation_gets_half():
     episodes = load_dataset("rrl/tmaze/length-5-distractors-2-v0").episodes
     frames, actions = episodes.observations.reshape(200, 7, 4), episodes.actions.reshape(200, 6)
     assert (actions[:, :-1] == FORWARD).all() and set(actions[:, -1]) == {UP, DOWN}

@@ -52,7 +52,7 @@ def test_actions_are_recognised_and_come_back_as_logged(values, options, expecte
         (np.linspace(0, 1, 10_001), {"wanted": "discrete"}, "limit for discrete ones is 10,000"),
     ],
 )
-def test_doubt_and_disagreement_are_put_to_the_user(values, options, message):
+def test_ambiguous_or_inconsistent_actions_are_refused(values, options, message):
     with pytest.raises(UserError, match=message):
         actions_of(values, **options)
 

@@ -20,7 +20,7 @@ each_seed = pytest.mark.parametrize("seed", range(3))
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    """So that every file is read in several pieces."""
+    """So that every file is read in several chunks."""
     monkeypatch.setattr("rrl.data.readers.tables.files.BLOCK_BYTES", 2000)
     monkeypatch.setattr("rrl.data.blocks.BLOCK_VALUES", 300)
 
@@ -242,7 +242,7 @@ def test_a_matrix_in_a_cell_keeps_its_shape(suffix):
 
 @pytest.mark.parametrize("marks", [("episode_id", "terminated"), FLAGS], ids="+".join)
 @pytest.mark.parametrize("place", ["last", "first"])
-def test_a_row_with_an_observation_alone_closes_or_opens_its_episode(place, marks):
+def test_a_row_with_an_observation_alone_ends_or_starts_its_episode(place, marks):
     log = Log()
     header, *steps = log.table(*marks)
     rows = [header]
@@ -311,7 +311,7 @@ def test_time_that_starts_over_after_an_end_flag_sorts_nothing(ids):
     log.assert_is(read(write(arrays | ({"episode": log.columns["episode_id"] % 3} if ids else {}), "log.csv")).episodes)
 
 
-def test_the_habits_of_other_libraries():
+def test_the_conventions_of_other_libraries():
     log = Log()
     arrays = {name: array[:, None] for name, array in log.arrays("terminated").items()}
     log.assert_is(read(write(arrays | {"episode_ends": log.lengths.cumsum()}, "log.npz")).episodes)
@@ -320,7 +320,7 @@ def test_the_habits_of_other_libraries():
         read(write({"observation.image": np.array([b"x"]), "action": np.array([0])}, "log.parquet"))
 
 
-def test_labels_that_may_be_slips_are_pointed_out(capsys):
+def test_labels_that_may_be_typos_are_pointed_out(capsys):
     text("obs,action / 1,open / 1,Open. / 1,shut / 1,#REF!")
     assert "its own: open, Open., #REF!." in capsys.readouterr().err
 
@@ -345,7 +345,7 @@ def test_labels_come_back_as_typed(labels, suffix):
         ("episode", 3, "truncated", "...."),
     ],
 )
-def test_what_is_assumed_of_unexplained_ends_is_said_and_can_be_changed(mark, limit, ends, expected):
+def test_assumptions_about_ambiguous_ends_are_reported_and_can_be_changed(mark, limit, ends, expected):
     marks = {"done": "0010100101", "episode": "aaabbcccdd"}[mark]
     found = text(f"obs,action,reward,{mark} / " + " / ".join(f"1,0,1,{it}" for it in marks), limit=limit, ends=ends)
     assert found.episodes.lengths.tolist() == [3, 2, 3, 2]
@@ -394,7 +394,7 @@ def test_done_can_also_be_mapped(role):
         ),
     ],
 )
-def test_a_fault_is_named(content, message):
+def test_bad_input_is_named(content, message):
     with pytest.raises(UserError, match=f"(?s){message}"):
         text(content)
 
@@ -418,7 +418,7 @@ def test_nothing_is_unpickled():
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".npz"])
-def test_a_cut_file_is_named(suffix):
+def test_a_truncated_file_is_named(suffix):
     path = Path(write(Log().arrays(), f"log{suffix}"))
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(UserError, match="cannot be read"):

@@ -24,24 +24,24 @@ def coded(lengths, complete=True, terminate=False):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_row_is_one_stretch_of_one_episode(seed):
+def test_a_row_is_one_slice_of_one_episode(seed):
     rng = np.random.default_rng(seed)
     lengths, seq_len, burn_in = rng.integers(1, 15, size=5), int(rng.integers(1, 7)), int(rng.integers(0, 6))
     batch = everything(ReplayBuffer(coded(lengths, terminate=True), SPEC, seq_len, burn_in, CPU))
     assert batch.observations.shape[1:] == (burn_in + seq_len + 1, 1)
     for row, frames in enumerate(batch.observations[..., 0].long().tolist()):
         warm, count = int(batch.burn_in[row]), int(batch.mask[row].sum())
-        episode, opening = divmod(frames[0], 100)
+        episode, first_step = divmod(frames[0], 100)
         assert count and batch.mask[row, :count].all()
         assert {frame // 100 for frame in frames} == {episode}  # padding too
         assert frames[: warm + count + 1] == list(range(frames[0], frames[0] + warm + count + 1))
-        assert warm == burn_in or opening == 0
+        assert warm == burn_in or first_step == 0
         supervised = frames[warm : warm + count]
         assert batch.actions[row, :count].tolist() == batch.rewards[row, :count].tolist() == supervised
         assert batch.terminated[row, :count].tolist() == [step % 100 == lengths[episode] - 1 for step in supervised]
         assert batch.previous_actions[row, 1 : warm + count + 1].tolist() == frames[: warm + count]
-        assert batch.started[row] == (opening > 0)
-        if opening:
+        assert batch.started[row] == (first_step > 0)
+        if first_step:
             assert batch.previous_frame[row] == batch.previous_actions[row, 0] == frames[0] - 1
 
 
@@ -80,7 +80,7 @@ def test_whole_episodes_of_uneven_length_leave_under_a_third_of_a_row_as_padding
             assert frames[: count + 1] == list(range(100 * episode, 100 * episode + count + 1))
 
 
-def test_with_whole_episodes_every_step_weighs_alike_in_the_mean_loss():
+def test_with_whole_episodes_every_step_has_equal_weight_in_the_mean_loss():
     replay, weights = ReplayBuffer(coded([1, 2, 8, 9, 11, 30]), SPEC, None, 0, CPU), torch.zeros(600)
     for batch in (replay.sample(64) for _ in range(3000)):
         weights += torch.bincount(batch.actions[batch.mask], minlength=600) / batch.mask.sum() / 3000
@@ -88,7 +88,7 @@ def test_with_whole_episodes_every_step_weighs_alike_in_the_mean_loss():
 
 
 @pytest.mark.parametrize(("lengths", "held"), [([6] * 20, 12), ([40, 25, 3], 6)], ids=["episodes", "middles"])
-def test_a_split_parts_the_steps_and_keeps_each_with_its_own_frames(lengths, held):
+def test_a_split_divides_the_steps_and_keeps_each_with_its_own_frames(lengths, held):
     parts = [everything(part) for part in ReplayBuffer(coded(lengths, terminate=True), SPEC, 1, 0, CPU).split(0.1)]
     assert sorted(torch.cat([part.actions[:, 0] for part in parts]).tolist()) == coded(lengths).actions.tolist()
     assert len(parts[1].actions) == held and parts[0].terminated.any()

@@ -17,15 +17,15 @@ from rrl.training.sources import OnlineSource
 SPEC = Spec((2,), None, DiscreteActions(tuple(range(50))))
 
 
-def ring_of(capacity, lanes=1, seq_len=4, burn_in=3):
-    return RingBuffer(SPEC, np.zeros(2), capacity, lanes, seq_len, burn_in, CPU)
+def ring_of(capacity, num_envs=1, seq_len=4, burn_in=3):
+    return RingBuffer(SPEC, np.zeros(2), capacity, num_envs, seq_len, burn_in, CPU)
 
 
-def feed(ring, lane, episode, step, last=False):
+def feed(ring, env, episode, step, last=False):
     """Frames are (episode, step)."""
     if step == 0:
-        ring.begin(lane, np.array([episode, 0]))
-    ring.add(lane, np.array(step), 100.0 * episode + step, last, np.array([episode, step + 1]))
+        ring.begin(env, np.array([episode, 0]))
+    ring.add(env, np.array(step), 100.0 * episode + step, last, np.array([episode, step + 1]))
 
 
 def logged(lengths, ended):
@@ -63,23 +63,23 @@ def test_a_ring_of_100_keeps_episodes_of_37_whole_through_three_wraps():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_lanes_hold_their_newest_episodes_also_after_a_reload(seed):
-    rng, ring = np.random.default_rng(seed), ring_of(61, lanes=3)
-    lanes, ended = [{} for _ in range(3)], set()
+def test_simulators_keep_their_newest_episodes_also_after_a_reload(seed):
+    rng, ring = np.random.default_rng(seed), ring_of(61, num_envs=3)
+    envs, ended = [{} for _ in range(3)], set()
     for time in range(150):
-        held = lanes[lane := rng.integers(3)]
+        held = envs[env := rng.integers(3)]
         episode = next((episode for episode in held if episode not in ended), time)
         step = held.get(episode, 0)
         last = bool(rng.random() < 0.3 or step == 18)
-        feed(ring, lane, episode, step, last)
+        feed(ring, env, episode, step, last)
         held[episode] = step + 1
         ended |= {episode} if last else set()
         while sum(held.values()) + len(held) > 20:
             del held[min(held)]
         if time % 37 == 0:
-            state, ring = ring.state_dict(), ring_of(61, lanes=3)
+            state, ring = ring.state_dict(), ring_of(61, num_envs=3)
             ring.load_state_dict(state)
-        assert_holds(ring, lanes[0] | lanes[1] | lanes[2], ended)
+        assert_holds(ring, envs[0] | envs[1] | envs[2], ended)
 
 
 def test_an_episode_that_cannot_fit_is_named():

@@ -1,4 +1,4 @@
-"""Downloads, against a loopback server that stands in for the Hugging Face hub and for D4RL's host."""
+"""Downloads, against a loopback server that imitates the Hugging Face hub and D4RL's host."""
 
 import hashlib
 import json
@@ -84,7 +84,7 @@ def train_cheetah(**variables):
     return run_forked("-m", "rrl", "train", *arguments, **variables)
 
 
-def test_the_minari_preset_runs_from_download_to_evaluation_and_mends_a_cut_copy(server):
+def test_the_minari_preset_runs_from_download_to_evaluation_and_repairs_a_truncated_copy(server):
     env = gym.make("HalfCheetah-v5", max_episode_steps=30)
     folder = write_minari("mujoco/halfcheetah/medium-v0", env, play(env, 2))
     server.files |= {f"halfcheetah/medium-v0/data/{file.name}": file.read_bytes() for file in folder.iterdir()}
@@ -141,7 +141,7 @@ def test_a_server_that_never_answers_is_given_up_on(monkeypatch):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_a_cut_connection_is_taken_up_again(server, content, ranges):
+def test_a_cut_connection_is_resumed(server, content, ranges):
     server.cuts, server.ranges = [1000, 3000], ranges
     assert fetch() == content
     assert server.starts == ([0, 1000, 4000] if ranges else [0, 0, 0])
