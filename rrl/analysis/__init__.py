@@ -1,1 +1,1 @@
-"""What can be learned of data and policies with no simulator."""
+"""Analyses of a data set that need no simulator."""

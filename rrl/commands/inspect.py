@@ -1,4 +1,4 @@
-"""`rrl inspect`."""
+"""`rrl inspect`: summarises a data set, warns of faults in it, and tests whether memory helps."""
 
 import json
 import sys
@@ -8,9 +8,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from rrl.analysis.memory_probe import Errors, probe_memory
-from rrl.analysis.picture import draw_data
-from rrl.analysis.survey import survey
+from rrl.analysis.memory_probe import probe_memory
+from rrl.analysis.survey import draw_data, survey
 from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
 from rrl.config.check import check
@@ -24,9 +23,10 @@ from rrl.training import compute_context, pick_device
 from rrl.workflows import open_data, optional_simulator
 
 KEYS = ("env", "seed", "out", "json", "plugins")
-# Shares of the variance. A behaviour that is a sharp function of the frame is easier to fit with a history too.
-HELPS = {"next_frame": 0.1, "reward": 0.1, "action": 0.2}
-DETERMINISTIC = 0.2  # about what is left if one action in ten is random
+# Memory helps if it explains this much more of a target's variance. Actions need more, because a behaviour policy
+# that is a steep function of the current frame is also easier to fit with a history.
+MIN_GAIN = {"next_frame": 0.1, "reward": 0.1, "action": 0.2}
+DETERMINISTIC_ERROR = 0.2  # about the unexplained share of the actions' variance if one action in ten is random
 MAX_WARNINGS, MAX_RANGES = 12, 40
 
 
@@ -55,13 +55,13 @@ def _report(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
     values = parse(flags.overrides)
     require_only(values, KEYS, "inspect")
     as_json, picture = pop_json(values), Path(values.pop("out", None) or "inspect.png").expanduser().absolute()
-    require(picture.suffix.lower() == ".png", f"out names the picture, so it must end in .png, unlike {picture.name}.")
+    require(picture.suffix.lower() == ".png", f"out names the picture, so it must end in .png, not {picture.name}.")
     config = check(Composer(flags.config_dir).compose(values))
     require(config.env.dataset, "Name the data: env.dataset=FILE, or a preset such as env=pendulum-mixed.")
     with redirect_stdout(sys.stderr), collect_warnings() as noted:  # simulators print banners
         report = _inspect(config, picture)
     warnings = list(dict.fromkeys(noted))
-    if len(warnings) > MAX_WARNINGS:  # the first are of single cells
+    if len(warnings) > MAX_WARNINGS:  # keep both ends, since the first warnings are about single cells
         half = MAX_WARNINGS // 2
         warnings[half:-half] = [f"{len(warnings) - MAX_WARNINGS:,} more warnings like those are left out."]
     return report | {"warnings": warnings}, as_json
@@ -86,26 +86,22 @@ def _inspect(config: Config, picture: Path) -> dict[str, Any]:
     }
     with compute_context(pick_device("cpu"), 1, config.seed):
         memory = probe_memory(episodes, spec)
-    if "action" in memory and (left := min(memory["action"])) < DETERMINISTIC:
-        warn(
-            f"The behaviour is nearly deterministic: the history explains {1 - left:.0%} of the actions' variance. "
-            "The logs say little of other actions, so expect to match it and not to beat it."
-        )
+    if "action" in memory and (unexplained := min(memory["action"])) < DETERMINISTIC_ERROR:
+        found = f"the history explains {1 - unexplained:.0%} of the actions' variance"
+        advice = "The logs say little about other actions, so expect to match the behaviour policy, not to beat it."
+        warn(f"The behaviour is nearly deterministic: {found}. {advice}")
     picture.parent.mkdir(parents=True, exist_ok=True)
     draw_data(picture, dataset, report, memory)
-    helps = any(errors.without_history - errors.with_history > HELPS[name] for name, errors in memory.items())
-    return report | {
-        "memory_helps": helps if memory else None,
-        "memory": {name: errors._asdict() for name, errors in memory.items()},
-        "picture": str(picture),
-    }
+    helps = any(errors.without_history - errors.with_history > MIN_GAIN[name] for name, errors in memory.items())
+    by_target = {name: errors._asdict() for name, errors in memory.items()}
+    return report | {"memory_helps": helps if memory else None, "memory": by_target, "picture": str(picture)}
 
 
 def _text(report: dict[str, Any]) -> str:
     def span(figures: dict[str, float]) -> str:
         return "{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**figures)
 
-    ends = "{terminated:,} truly, {truncated:,} cut short; {with_final_observation:,} have their final observation"
+    ends = "{terminated:,} terminated, {truncated:,} truncated; {with_final_observation:,} have a final observation"
     counts = [f"{label} ({count / report['steps']:.0%})" for label, count in (report["action_counts"] or {}).items()]
     verdict = {True: "yes", False: "no", None: "the data is too small or too constant to tell"}[report["memory_helps"]]
     figures = {
@@ -119,21 +115,14 @@ def _text(report: dict[str, Any]) -> str:
         "actions": report["action_type"] + (f": {listing(counts)}" if counts else ""),
         "picture": report["picture"],
     }
-    ranges = list(report["ranges"].items())
-    sections = {
-        "Columns": {role: listing(names) for role, names in report["columns"].items() if names},
-        "Ranges" + f", the first {MAX_RANGES}" * (len(ranges) > MAX_RANGES): {
-            k: span(v) for k, v in ranges[:MAX_RANGES]
-        },
-        f"Does memory help here? {verdict.capitalize()}.": {
-            name.replace(
-                "_", " "
-            ): "{:.1%} of its variance is unexplained by the frame, and {:.1%} by the history".format(*Errors(**errors))
-            for name, errors in report["memory"].items()
-        },
-    }
-    parts = [
-        aligned_rows(figures),
-        *(f"{title}\n{aligned_rows(rows)}".strip() for title, rows in sections.items() if rows or "?" in title),
-    ]
-    return "\n\n".join([*parts, *(["How it was read\n" + "\n".join(report["notes"])] if report["notes"] else [])])
+    columns = {role: listing(names) for role, names in report["columns"].items() if names}
+    ranges = {name: span(stats) for name, stats in list(report["ranges"].items())[:MAX_RANGES]}
+    ranges_title = f"Ranges, the first {MAX_RANGES}" if len(report["ranges"]) > MAX_RANGES else "Ranges"
+    error = "{without_history:.1%} of its variance is unexplained by the frame, and {with_history:.1%} by the history"
+    memory = {name.replace("_", " "): error.format(**errors) for name, errors in report["memory"].items()}
+    tables = {"Columns": columns, ranges_title: ranges}
+    sections = [aligned_rows(figures), *(f"{title}\n{aligned_rows(rows)}" for title, rows in tables.items() if rows)]
+    sections.append(f"Does memory help here? {verdict.capitalize()}.\n{aligned_rows(memory)}".strip())
+    if report["notes"]:
+        sections.append("\n".join(["How it was read", *report["notes"]]))
+    return "\n\n".join(sections)
