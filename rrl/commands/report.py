@@ -1,4 +1,4 @@
-"""`rrl report`."""
+"""`rrl report`: compares the runs in a folder, as a table, a CSV file and a web page."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +10,8 @@ from rrl.report.page import render_page
 from rrl.report.runs import find_runs
 from rrl.report.text import spreadsheet, terminal_table
 
-# How each file begins. One that begins otherwise is somebody's own.
-OPENINGS = {"report.csv": '"run","status","error",', "report.html": '<!doctype html>\n<html lang="en"><head><meta'}
+# How each of rrl's files begins. A file that begins differently is the user's own, and is not overwritten.
+PREFIXES = {"report.csv": '"run","status","error",', "report.html": '<!doctype html>\n<html lang="en"><head><meta'}
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -23,8 +23,8 @@ def main(arguments: Sequence[str]) -> None:
     require(out.suffix not in (".html", ".csv"), "out is the folder that report.html and report.csv go in.")
     runs = find_runs(root)
     require(runs, f"There are no runs in {root}, or in any folder below it.")
-    for name, opening in OPENINGS.items():
-        ours = not (out / name).exists() or (out / name).read_bytes().startswith(opening.encode())
+    for name, prefix in PREFIXES.items():
+        ours = not (out / name).exists() or (out / name).read_bytes().startswith(prefix.encode())
         require(ours, f"{out / name} exists, and is not rrl's. Move it, or choose another folder: out=FOLDER.")
 
     comparison = group_runs(runs)

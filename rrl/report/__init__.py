@@ -1,1 +1,1 @@
-"""`rrl report`: from run folders to groups of seeds, and from those to a table, a CSV file and a page."""
+"""`rrl report`: reads run folders, groups the seeds of each setting, and writes a table, a CSV file and a page."""

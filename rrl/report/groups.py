@@ -1,4 +1,4 @@
-"""Groups the runs that differ only by their seed, and estimates each group's figures with a bootstrap interval.
+"""Groups the runs that differ only by their seed, and estimates each group's metrics with a bootstrap interval.
 
 Agarwal et al. 2021, "Deep Reinforcement Learning at the Edge of the Statistical Precipice".
 """
@@ -6,7 +6,8 @@ Agarwal et al. 2021, "Deep Reinforcement Learning at the Edge of the Statistical
 import json
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from collections.abc import Container
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -16,15 +17,17 @@ from numpy.typing import ArrayLike
 from rrl.report.runs import Run
 
 RESAMPLES = 2_000
-# These say where a run was made and how it was watched, not what it learned.
-INCIDENTAL = (
+TASK_KEYS = ("env.dataset", "env.id")
+# These settings say where a run was made and how it was monitored. They do not split groups.
+IGNORED_KEYS = (
     *("seed", "out", "device", "logger.", "env.vectorization", "env.observe_sets.", "model.state_shape"),
     *("train.threads", "train.log_every", "train.checkpoint_every", "train.cuda_graph", "train.stream"),
     *("eval.every", "eval.num_envs", "plugins"),
 )
-# These bring other values along, so they come first to name a group.
-LEADING = ("env.dataset", "env.id", "algo.name", "model.name", "env.observe", "train.seq_len", "train.env_steps")
-MAX_POINTS = 60  # of a curve
+# These settings change the defaults of others, so they are preferred for naming a group.
+MAIN_KEYS = (*TASK_KEYS, "algo.name", "model.name", "env.observe", "train.seq_len", "train.env_steps")
+MAX_POINTS = 60  # on a curve
+LONG_NUMBER = re.compile(r"-?\d+\.\d{9,}(e-?\d+)?")
 
 
 class Estimate(NamedTuple):
@@ -34,13 +37,13 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Over the last axis, without its lowest and highest quarters. Of three values or fewer, it is the mean."""
+    """The mean of the middle half of the last axis. With three values or fewer, it is the plain mean."""
     count = values.shape[-1]
     return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
 
 
 def bootstrap_iqm(values: ArrayLike) -> Estimate:
-    """Of `[N]` values, with the middle 95% of its resamples. The same values always give the same interval."""
+    """The interquartile mean of `[N]` values, with its 95% bootstrap interval. The interval is deterministic."""
     ordered = np.sort(np.asarray(values, dtype=float))
     value = float(interquartile_mean(ordered))
     if len(ordered) == 1:
@@ -55,18 +58,18 @@ class Group:
     runs: list[Run] = field(default_factory=list)
 
     def values(self, figure: str) -> list[float]:
-        """An unfinished run has not had the same training, so it counts in no figure."""
+        """The metric of each finished run. Unfinished runs have trained for less time, so they are left out."""
         return [run.figures[figure] for run in self.runs if run.finished and figure in run.figures]
 
     def estimate(self, figure: str) -> Estimate | None:
         return bootstrap_iqm(values) if (values := self.values(figure)) else None
 
     def curve(self, figure: str) -> dict[int, Estimate]:
-        """At the steps that all finished runs have; while there are none, all that have begun."""
+        """Estimates at the steps that all finished runs logged. If none has finished, all runs are used."""
         runs = [run for run in self.runs if run.finished] or self.runs
         curves = [run.curves[figure] for run in runs if run.curves.get(figure)]
         steps = sorted(set.intersection(*map(set, curves))) if curves else []
-        kept = steps[:: -(1 + len(steps) // MAX_POINTS)][::-1]  # always with the last
+        kept = steps[:: -(1 + len(steps) // MAX_POINTS)][::-1]  # counted from the end, to keep the last step
         return {step: bootstrap_iqm([curve[step] for curve in curves]) for step in kept}
 
     @property
@@ -75,13 +78,11 @@ class Group:
 
     @property
     def task(self) -> str:
-        """Returns are comparable only within one."""
+        """The data set and the environment. Returns are comparable only within one task."""
         settings = self.runs[0].settings
-        names = [as_text(settings[key]) for key in ("env.dataset", "env.id") if settings.get(key)]
-        options = [
-            f"{key.split('.')[-1]}={as_text(it)}" for key, it in settings.items() if key.startswith("env.kwargs.")
-        ]
-        return ", ".join(names + options)
+        names = [as_text(settings[key]) for key in TASK_KEYS if settings.get(key)]
+        kwargs = [(key.split(".")[-1], value) for key, value in settings.items() if key.startswith("env.kwargs.")]
+        return ", ".join(names + [f"{key}={as_text(value)}" for key, value in kwargs])
 
 
 @dataclass
@@ -90,19 +91,16 @@ class Comparison:
     groups: list[Group]
     keys: list[str]  # every setting that differs
     naming: list[str]  # enough of them to tell the groups apart
-    short: dict[str, str]  # by path, its end where that is unique
+    short: dict[str, str]  # maps a path to its file name, where that name is unique
 
     def names(self, group: Group) -> list[str]:
-        """The group's values of `naming`, for a person to read."""
+        """The group's values for the keys in `naming`, with long numbers and paths shortened."""
         texts = (group.settings[key] for key in self.naming)
-        return [f"{float(it):.4g}" if _LONG_NUMBER.fullmatch(it) else self.short.get(it, it) for it in texts]
+        return [f"{float(it):.4g}" if LONG_NUMBER.fullmatch(it) else self.short.get(it, it) for it in texts]
 
-    def label(self, group: Group) -> str:
+    def label(self, group: Group, omit: Container[str] = ()) -> str:
         pairs = zip(self.naming, self.names(group), strict=True)
-        return ", ".join(f"{heading(key)}={name}" for key, name in pairs if name) or "all runs"
-
-
-_LONG_NUMBER = re.compile(r"-?\d+\.\d{9,}(e-?\d+)?")
+        return ", ".join(f"{heading(key)}={name}" for key, name in pairs if name and key not in omit) or "all runs"
 
 
 def heading(key: str) -> str:
@@ -114,57 +112,50 @@ def as_text(value: Any) -> str:
 
 
 def group_runs(runs: list[Run]) -> Comparison:
-    runs = _one_name_for_copies(runs)
+    _unify_dataset_names(runs)
     trained = [run for run in runs if run.trained]
-    every = dict.fromkeys([*LEADING, *(key for run in trained for key in run.settings)])
-    keys = [key for key in every if not key.startswith(INCIDENTAL) and len({_text(run, key) for run in trained}) > 1]
+    every = dict.fromkeys([*MAIN_KEYS, *(key for run in trained for key in run.settings)])
+    keys = [key for key in every if not key.startswith(IGNORED_KEYS) and len({_text(run, key) for run in trained}) > 1]
     groups: dict[tuple[str, ...], Group] = {}
     for run in trained:
         texts = {key: _text(run, key) for key in keys}
         groups.setdefault(tuple(texts.values()), Group(texts)).runs.append(run)
-    for run in runs:  # a job that failed early still counts against the one group that it would have joined
-        early = run.settings and not run.trained
-        if early and len(fitting := [group for group in groups.values() if _would_join(run, group.runs[0])]) == 1:
-            fitting[0].runs.append(run)
+    for run in runs:  # a job that failed before training is counted in a group, if exactly one matches it
+        failed_early = run.settings and not run.trained
+        if failed_early and len(matches := [it for it in groups.values() if _would_join(run, it.runs[0])]) == 1:
+            matches[0].runs.append(run)
+
+    def distinct(keys: list[str]) -> int:
+        return len({tuple(group.settings[key] for key in keys) for group in groups.values()})
 
     naming: list[str] = []
     for key in keys:
-        if _distinct(groups, [*naming, key]) > _distinct(groups, naming):
+        if distinct([*naming, key]) > distinct(naming):
             naming.append(key)
-    ordered = sorted(groups.values(), key=lambda group: [_order(group.settings[key]) for key in naming])
+    ordered = sorted(groups.values(), key=lambda group: [_numbers_first(group.settings[key]) for key in naming])
     return Comparison(runs, ordered, keys, naming, _short_paths(ordered))
 
 
-def _one_name_for_copies(runs: list[Run]) -> list[Run]:
-    """Runs from two machines have the same data under two paths."""
+def _unify_dataset_names(runs: list[Run]) -> None:
+    """Gives copies of a data set one name, since runs from two machines may have it under different paths."""
     names: dict[str, Any] = {}
-
-    def renamed(run: Run) -> Run:
-        name = names.setdefault(run.settings["dataset.sha256"], run.settings.get("env.dataset"))
-        return replace(run, settings=run.settings | {"env.dataset": name})
-
-    return [renamed(run) if "dataset.sha256" in run.settings else run for run in runs]
+    for run in runs:
+        if checksum := run.settings.get("dataset.sha256"):
+            run.settings["env.dataset"] = names.setdefault(checksum, run.settings.get("env.dataset"))
 
 
 def _text(run: Run, key: str) -> str:
-    """A key that a run lacks, as one of an earlier release does, is null in it."""
+    """A missing key counts as null, because runs from earlier releases lack the newer keys."""
     return "" if run.settings.get(key) is None else as_text(run.settings[key])
 
 
 def _would_join(failed: Run, member: Run) -> bool:
-    chosen = [key for key in failed.settings if _text(failed, key) and not key.startswith(INCIDENTAL)]
-    # Training makes a path absolute.
-    return all(
-        _text(member, key) == _text(failed, key) or _text(member, key).endswith(f"/{_text(failed, key)}")
-        for key in chosen
-    )
+    chosen = {key: text for key in failed.settings if (text := _text(failed, key)) and not key.startswith(IGNORED_KEYS)}
+    # Training makes paths absolute, so the failed job's path may be only the end of the member's.
+    return all(_text(member, key) == text or _text(member, key).endswith(f"/{text}") for key, text in chosen.items())
 
 
-def _distinct(groups: dict[tuple[str, ...], Group], keys: list[str]) -> int:
-    return len({tuple(group.settings[key] for key in keys) for group in groups.values()})
-
-
-def _order(text: str) -> tuple[int, float, str]:
+def _numbers_first(text: str) -> tuple[int, float, str]:
     try:
         return 0, float(text), ""
     except ValueError:

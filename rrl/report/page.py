@@ -13,12 +13,12 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from rrl.report.groups import Comparison, Estimate, Group, as_text, heading
+from rrl.report.groups import TASK_KEYS, Comparison, Estimate, Group, as_text, heading
 from rrl.report.runs import CURVES
 from rrl.report.text import ESTIMATED, format_duration, format_number, notes, printable, summary_rows, unfinished_rows
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
-OTHERS = "#a0a0a0"
+GREY = "#a0a0a0"  # for the groups after the best len(COLORS)
 # Labels stay text in the SVG, where matplotlib escapes them, and a $ in one does not start a formula.
 STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "rrl", "text.parse_math": False, "font.size": 9}
 
@@ -33,36 +33,27 @@ def render_page(comparison: Comparison, title: str) -> str:
         + [format_number(run.figures.get(key)) for key in ("steps", "return_mean", "seconds")]
         for run in comparison.runs
     ]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("rrl.report", "."),
-        autoescape=True,
-        trim_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    return templates.get_template("page.html").render(
-        title=title,
-        runs=comparison.runs,
-        spent=format_duration(sum(run.figures.get("seconds", 0) for run in comparison.runs)),
-        summary=summary_rows(comparison),
-        notes=notes(comparison),
-        unfinished=unfinished_rows(comparison),
-        charts=list(filter(None, (_chart(comparison, groups) for groups in tasks.values()))),
-        keys=list(map(heading, comparison.keys)),
-        settings=[list(group.settings.values()) for group in comparison.groups],
-        every_run=every_run,
-    )
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("rrl.report", "."), autoescape=True, trim_blocks=True)
+    templates.finalize = lambda value: printable(value) if type(value) is str else value
+    charts = list(filter(None, (_chart(comparison, groups) for groups in tasks.values())))
+    spent = format_duration(sum(run.figures.get("seconds", 0) for run in comparison.runs))
+    tables = {"summary": summary_rows(comparison), "unfinished": unfinished_rows(comparison), "every_run": every_run}
+    tables["settings"] = [[*map(heading, comparison.keys)], *(list(it.settings.values()) for it in comparison.groups)]
+    page = templates.get_template("page.html")
+    return page.render(title=title, runs=comparison.runs, spent=spent, notes=notes(comparison), charts=charts, **tables)
 
 
 def _chart(comparison: Comparison, groups: list[Group]) -> dict[str, Any] | None:
-    """For the groups of one task, with the best first."""
+    """The chart of one task's groups, sorted with the best first. None if there is nothing to draw."""
     logged = {name for group in groups for run in group.runs for name, curve in run.curves.items() if curve}
     drawn = next((name for name in CURVES if name in logged), "return_mean")
     final, reference = ("return_mean", groups[0].data_return) if "return_mean" in logged else ("fqe_value", None)
-    series = [Series(comparison.label(it), it.curve(drawn), it.estimate(final), it.values(final)) for it in groups]
+    labels = [(comparison.label(group, omit=TASK_KEYS), group) for group in groups]  # the heading names the task
+    series = [Series(label, it.curve(drawn), it.estimate(final), it.values(final)) for label, it in labels]
     series.sort(key=lambda it: -it.final.value if it.final else math.inf)
     if not any(it.curve or it.final for it in series):
         return None
-    caption = f"{CURVES[drawn]}, and the last checkpoint's figure. Bands are the intervals, and dots the seeds."
+    caption = f"{CURVES[drawn]} (left), and the final result (right). Bands are 95% intervals, and dots are seeds."
     caption += "" if reference is None else f" The dashed line is the data's return, {format_number(reference)}."
     caption += f" All but the best {len(COLORS)} groups are grey." * (len(series) > len(COLORS))
     return {"task": groups[0].task, "caption": caption, "svg": draw_task(series, reference, ESTIMATED[final])}
@@ -72,30 +63,28 @@ class Series(NamedTuple):
     label: str
     curve: dict[int, Estimate]
     final: Estimate | None
-    seeds: list[float]  # the final value of each
+    seeds: list[float]  # each seed's final value
 
 
 @rc_context(STYLE)
 def draw_task(series: Sequence[Series], reference: float | None, final_title: str) -> Markup:
-    """The curves are on the left. On the right each of the first series has a row, which is also its legend."""
+    """Curves are on the left. On the right, each coloured series has a row that also serves as its legend."""
     figure = Figure(figsize=(12, 3.8))
     curves, finals = figure.subplots(1, 2, gridspec_kw={"left": 0.06, "right": 0.98, "top": 0.97, "wspace": 0.08})
     for row, (label, curve, final, seeds) in enumerate(series):
-        color = COLORS[row] if row < len(COLORS) else OTHERS
+        color = COLORS[row] if row < len(COLORS) else GREY
         if curve:
             middle, low, high = np.array(list(curve.values()), float).T
-            curves.plot(
-                list(curve), middle, "o-", color=color, markevery=[-1], zorder=2 + 1 / (row + 1), gid=f"curve-{row}"
-            )
+            zorder = 2 + 1 / (row + 1)  # better groups are drawn on top
+            curves.plot(list(curve), middle, "o-", color=color, markevery=[-1], zorder=zorder, gid=f"curve-{row}")
             curves.fill_between(list(curve), low, high, color=color, alpha=0.2, linewidth=0, gid=f"band-{row}")
         if row < len(COLORS):
-            finals.text(0.01, row - 0.25, printable(label), color=color, transform=finals.get_yaxis_transform())
+            text = finals.text(0.01, row - 0.3, printable(label), color=color, transform=finals.get_yaxis_transform())
+            text.set_bbox({"color": "white", "pad": 0})  # hides the lines behind the label
             finals.plot(seeds, [row] * len(seeds), ".", color=color)
             if final:
                 finals.plot(final.value, row, "|", color=color, markersize=14, markeredgewidth=3)
-                finals.plot(
-                    np.array(final[1:], float), [row, row], color=color, alpha=0.2, linewidth=10, solid_capstyle="butt"
-                )
+                finals.hlines(row, *np.array(final[1:], float), color=color, alpha=0.2, linewidth=10)
     if reference is not None:
         curves.axhline(reference, color="0.2", linestyle="--", linewidth=1)
         finals.axvline(reference, color="0.2", linestyle="--", linewidth=1)
@@ -103,8 +92,7 @@ def draw_task(series: Sequence[Series], reference: float | None, final_title: st
     finals.set(xlabel=final_title, yticks=[], ylim=(max(4, min(len(series), len(COLORS))) - 0.5, -0.8))
     for axes in (curves, finals):
         axes.grid(color="0.9")
-    with warnings.catch_warnings(action="ignore"):  # of glyphs that matplotlib's font lacks; the browser draws them
-        figure.savefig(
-            svg := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        )
+    svg, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    with warnings.catch_warnings(action="ignore"):  # matplotlib's font may lack a glyph, but the browser draws the text
+        figure.savefig(svg, format="svg", metadata=no_metadata, bbox_inches="tight")  # widens to fit long labels
     return Markup(svg.getvalue()[svg.getvalue().index("<svg") :])

@@ -1,4 +1,4 @@
-"""Reads what a report needs of each run folder. A damaged one is reported as such, and stops nothing."""
+"""Reads what a report needs from each run folder. A damaged folder is listed as unreadable, and is not an error."""
 
 import json
 import math
@@ -12,11 +12,12 @@ from rrl.config import dotted
 from rrl.core import first_line
 from rrl.runs import RunFolder, data_return, final_figures
 
-CURVES = {  # a page draws the first that its runs have
+CURVES = {  # the page draws the first of these that the runs logged
     "return_mean": "Return over training",
     "heldout_td_loss": "TD error on held-out steps",
     "heldout_action_error": "Action error on held-out steps",
 }
+FINAL_METRICS = ("steps", "return_mean", "return_std", "normalized_score", "seconds")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -26,10 +27,10 @@ class Run:
     status: str  # as in result.json, or unreadable, or not started
     error: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # by dotted key
-    figures: dict[str, float] = field(default_factory=dict)  # those that are known
+    figures: dict[str, float] = field(default_factory=dict)  # the final metrics that are present and finite
     scale: str | None = None  # of the normalised score
-    curves: dict[str, dict[int, float]] = field(default_factory=dict)  # by figure and step
-    trained: bool = False  # if not, the settings still have the nulls that the data would have filled
+    curves: dict[str, dict[int, float]] = field(default_factory=dict)  # by metric, then by step
+    trained: bool = False  # if not, the settings that are derived from the data are still null
 
     @property
     def finished(self) -> bool:
@@ -37,7 +38,7 @@ class Run:
 
 
 def find_runs(root: Path) -> list[Run]:
-    """Folders of other tools may hold a result.json too, but not beside a config.yaml."""
+    """A run has a config.yaml beside its result.json, since other tools also write files called result.json."""
     folders = (path.parent for path in root.rglob("result.json"))
     return [read_run(folder, root) for folder in sorted(folders) if RunFolder(folder).config.is_file()]
 
@@ -49,21 +50,14 @@ def read_run(path: Path, root: Path) -> Run:
     try:
         result = folder.read_result()
         settings = dotted(yaml.load(folder.config.read_bytes(), _LOADER) or {})
-        data = result.get("dataset") or {}
-        figures = {
-            key: result.get(key) for key in ("steps", "return_mean", "return_std", "normalized_score", "seconds")
-        }
+        if checksum := (result.get("dataset") or {}).get("sha256"):
+            settings["dataset.sha256"] = str(checksum)[:12]
+        figures = {key: result.get(key) for key in FINAL_METRICS}
         figures |= final_figures(result) | {"data_return": data_return(result)}
-        return Run(
-            name,
-            str(result["status"]),
-            result.get("error") and str(result["error"]),
-            settings | ({"dataset.sha256": str(data["sha256"])[:12]} if data.get("sha256") else {}),
-            {key: figure for key, figure in figures.items() if figure is not None and math.isfinite(figure)},
-            (result.get("score_scale") or {}).get("name"),
-            _curves(folder.metrics),
-            trained="device" in result,
-        )
+        finite = {key: value for key, value in figures.items() if value is not None and math.isfinite(value)}
+        status, cause = str(result["status"]), result.get("error") and str(result["error"])
+        scale = (result.get("score_scale") or {}).get("name")
+        return Run(name, status, cause, settings, finite, scale, _curves(folder.metrics), trained="device" in result)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
         return Run(name, "unreadable", first_line(error))
 
@@ -72,6 +66,5 @@ def _curves(path: Path) -> dict[str, dict[int, float]]:
     """Most rows hold only losses, and are not parsed. The last line may be half written."""
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     rows = [json.loads(line) for line in lines if any(name in line for name in CURVES)]
-    return {
-        name: {int(row["step"]): row[name] for row in rows if math.isfinite(row.get(name, math.nan))} for name in CURVES
-    }
+    finite = {name: [row for row in rows if math.isfinite(row.get(name, math.nan))] for name in CURVES}
+    return {name: {int(row["step"]): row[name] for row in finite[name]} for name in CURVES}

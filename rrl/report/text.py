@@ -10,7 +10,7 @@ from rrl.report.groups import Comparison, Estimate, Group, as_text, heading
 
 ESTIMATED = {"return_mean": "return", "normalized_score": "normalised score", "fqe_value": "FQE value"}
 PER_RUN = ("steps", "return_mean", "return_std", "normalized_score", "fqe_value", "data_return", "seconds")
-METHOD = "Each figure is the interquartile mean over a group's finished runs, with its 95% bootstrap interval."
+METHOD = "Each result is the interquartile mean over a group's finished runs, with its 95% bootstrap interval."
 FEW_SEEDS = 5
 
 
@@ -25,13 +25,9 @@ def format_interval(found: Estimate | None) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.1f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def summary_rows(comparison: Comparison) -> list[list[str]]:
@@ -45,7 +41,7 @@ def summary_rows(comparison: Comparison) -> list[list[str]]:
             **{title: format_interval(group.estimate(figure)) for figure, title in ESTIMATED.items()},
             "scale": next((str(run.scale) for run in group.runs if "normalized_score" in run.figures), ""),
             "data return": format_number(group.data_return),
-            "time a run": format_duration(statistics.mean(seconds)) if seconds else "",
+            "time per run": format_duration(statistics.mean(seconds)) if seconds else "",
         }
 
     rows = list(map(cells, comparison.groups))
@@ -57,7 +53,7 @@ def notes(comparison: Comparison) -> list[str]:
     groups, found = comparison.groups, []
     if any(group.values(figure) for group in groups for figure in ESTIMATED):
         few = any(1 < len(group.values("steps")) < FEW_SEEDS for group in groups)
-        found.append(METHOD + f" Under {FEW_SEEDS} seeds, it is too narrow." * few)
+        found.append(METHOD + f" With fewer than {FEW_SEEDS} seeds, the interval is too narrow." * few)
     if others := [heading(key) for key in comparison.keys if key not in comparison.naming]:
         found.append(f"These settings also differ: {', '.join(others)}.")
     for group in groups:
@@ -68,7 +64,7 @@ def notes(comparison: Comparison) -> list[str]:
 
 
 def unfinished_rows(comparison: Comparison) -> list[list[str]]:
-    """The name, status and cause of each."""
+    """The name, status and error of each run that did not finish."""
     statuses = {"running": "running, or killed"}
     return [[it.name, statuses.get(it.status, it.status), it.error or ""] for it in comparison.runs if not it.finished]
 
@@ -79,7 +75,7 @@ def terminal_table(comparison: Comparison) -> str:
 
 
 def printable(text: str) -> str:
-    """A name may hold a terminal's control codes, or bytes that are no text at all."""
+    """Escapes terminal control codes and undecodable bytes, which a user's names may contain."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -90,7 +86,7 @@ def _aligned(rows: list[list[str]]) -> str:
 
 
 def spreadsheet(comparison: Comparison) -> str:
-    """A row for each run, with its group's figures beside its own."""
+    """A row for each run, with its own metrics and its group's estimates."""
     of_group: dict[int, dict[str, Any]] = {}
     for index, group in enumerate(comparison.groups, 1):
         figures: dict[str, Any] = {"group": index}
@@ -98,13 +94,12 @@ def spreadsheet(comparison: Comparison) -> str:
             if found := group.estimate(figure):
                 figures |= {f"{figure}_{end}": it for end, it in zip(("iqm", "low", "high"), found, strict=True)}
         of_group |= dict.fromkeys(map(id, group.runs), figures)
-    rows = [
-        {"run": run.name, "status": run.status, "error": run.error}
-        | {key: run.settings.get(key) for key in (*comparison.keys, "seed")}
-        | {key: run.figures.get(key) for key in PER_RUN}
-        | {"score_scale": run.scale, **of_group.get(id(run), {"group": None})}
-        for run in comparison.runs
-    ]
+    rows = []
+    for run in comparison.runs:
+        row: dict[str, Any] = {"run": run.name, "status": run.status, "error": run.error}
+        row |= {key: run.settings.get(key) for key in (*comparison.keys, "seed")}
+        row |= {key: run.figures.get(key) for key in PER_RUN}
+        rows.append(row | {"score_scale": run.scale, **of_group.get(id(run), {"group": None})})
     titles = list(dict.fromkeys(title for row in rows for title in row))
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(_cell, row) for row in [titles, *(map(row.get, titles) for row in rows)])
