@@ -1,4 +1,4 @@
-"""Playing a policy in simulators: to evaluate it, to gather experience, to record a data set, and to film it."""
+"""Runs a policy in simulators: for evaluation, online data collection, recording a data set, and videos."""
 
 from rrl.play.collector import Collector
 from rrl.play.player import Player, episode_seeds, play, rollout, step_limit

@@ -1,4 +1,4 @@
-"""Online play: fills the ring as the learner improves."""
+"""Collects online experience into the ring buffer while the learner trains."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -23,26 +23,26 @@ class Collector:
     def __init__(
         self, ring: RingBuffer, envs: Sequence[gym.Env], config: OnlineConfig, seed: int, trained: bool
     ) -> None:
-        """`trained` says that the first weights already know the task, and so need no random start."""
+        """`trained` means that the initial weights are pretrained, so the warm-up needs no random actions."""
         self.ring, self.envs, self.config, self.seed, self.trained = ring, envs, config, seed, trained
         self.steps, self.episodes = 0, 0
         self.returns: list[float] = []  # of the episodes that ended since the last report
 
     def attach(self, explorer: Actor) -> None:
-        """Play with this network from now on. Running episodes go on, with a memory that starts here."""
-        games = self.player.games if self.steps else {}
+        """Act with this network from now on. Running episodes continue, but their carry is reset."""
+        running = self.player.running if self.steps else {}
         self.player = Player(Policy.of(explorer), self.envs, self._seeds(), keep=False)
-        self.player.games = games
+        self.player.running = running
 
     def warm_up(self, on_step: Callable[[], object]) -> Episodes:
-        """Play the steps that come before any learning, and return them."""
-        games: dict[int, RunningEpisode] = {}
+        """Collect the steps that come before the first update, and return them."""
+        episodes: dict[int, RunningEpisode] = {}
         self.player.keep = True
         while self.steps < max(1, self.config.warmup or 0):
             on_step()
-            games |= {id(game): game for game in self._step()}
+            episodes |= {id(episode): episode for episode in self._step()}
         self.player.keep = False
-        return to_logged_episodes(list(games.values()))
+        return to_logged_episodes(list(episodes.values()))
 
     def play_until(self, steps: int, explorer: Actor) -> None:
         if self.steps < steps:
@@ -55,53 +55,51 @@ class Collector:
         return {"env_steps": self.steps} | ({"collected_return": float(np.mean(returns))} if returns else {})
 
     def _step(self) -> list[RunningEpisode]:
-        games = self.player.step(self._exploration())
-        for lane, game in games.items():
-            if len(game.rewards) == 1:
-                self.ring.begin(lane, game.observations[0])
-            self.ring.add(lane, game.actions[-1], game.rewards[-1], game.terminated, game.observations[-1])
-            if game.over:
-                self.returns.append(sum(game.rewards))
-        self.steps += len(games)
-        return list(games.values())
+        episodes = self.player.step(self._exploration())
+        for row, episode in episodes.items():
+            if len(episode.rewards) == 1:
+                self.ring.begin(row, episode.observations[0])
+            self.ring.add(row, episode.actions[-1], episode.rewards[-1], episode.terminated, episode.observations[-1])
+            if episode.over:
+                self.returns.append(sum(episode.rewards))
+        self.steps += len(episodes)
+        return list(episodes.values())
 
     def _exploration(self) -> Exploration:
         config = self.config
-        since = self.steps - (config.warmup or 0)
-        if since < 0 and not self.trained:
+        since_warmup = self.steps - (config.warmup or 0)
+        if since_warmup < 0 and not self.trained:
             return Exploration(random_share=1.0)
         if not self.ring.spec.discrete:
             return Exploration(sampled=True)
-        falling = 1 - since / config.epsilon_steps if config.epsilon_steps else 0.0
-        return Exploration(random_share=max(falling, config.epsilon or 0))
+        decaying_epsilon = 1 - since_warmup / config.epsilon_steps if config.epsilon_steps else 0.0
+        return Exploration(random_share=max(decaying_epsilon, config.epsilon or 0))
 
     def _seeds(self) -> Iterator[int]:
-        """Hashed apart from those of evaluation."""
+        """Episode seeds, from a different stream than the evaluation's."""
         for _ in itertools.count():
             self.episodes += 1
             yield int(np.random.SeedSequence(self.seed, spawn_key=(self.episodes,)).generate_state(1)[0])
 
     def state_dict(self) -> dict[str, Any]:
-        games = self.player.games.items()
-        return {
-            "ring": self.ring.state_dict(),
-            "counts": (self.steps, self.episodes, self.returns),
-            "carry": self.player.carry,
-            "games": {lane: (game.seed, torch.tensor(np.array(game.actions))) for lane, game in games},
-        }
+        running = self.player.running.items()
+        replays = {row: (episode.seed, torch.tensor(np.array(episode.actions))) for row, episode in running}
+        counts = self.steps, self.episodes, self.returns
+        return {"ring": self.ring.state_dict(), "counts": counts, "carry": self.player.carry, "games": replays}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A simulator cannot be saved, so each is led back to its state by the same seed and actions."""
+        """A simulator cannot be saved, so each is restored by replaying its episode's seed and actions."""
         self.ring.load_state_dict(state["ring"])
         (self.steps, self.episodes, self.returns), self.player.carry = state["counts"], state["carry"]
-        games, lost, self.player.keep = self.player.games, 0, True
-        for lane, (seed, actions) in state["games"].items():
-            self.player.start({lane: seed})
+        running, lost, self.player.keep = self.player.running, 0, True
+        for row, (seed, actions) in state["games"].items():
+            self.player.start({row: seed})
             for action in actions.numpy():
-                if lane in games:
-                    self.player.take({lane: action})
-            if lane not in games or not self.ring.ends_with(lane, games[lane].observations, games[lane].rewards):
-                games.pop(lane, None)
+                if row in running:
+                    self.player.take({row: action})
+            episode = running.get(row)
+            if not episode or not self.ring.ends_with(row, episode.observations, episode.rewards):
+                running.pop(row, None)
                 lost += 1
         self.player.keep = False
         if lost:

@@ -37,19 +37,15 @@ def stack_observations(observations: Sequence[Observation]) -> Observation:
     return map_parts(lambda *parts: np.stack(parts), *observations)
 
 
-def to_logged_episodes(games: Sequence[RunningEpisode]) -> Episodes:
-    """Of games that kept their observations."""
-    lengths = np.array([len(game.rewards) for game in games])
+def to_logged_episodes(episodes: Sequence[RunningEpisode]) -> Episodes:
+    """Converts episodes that were played with `keep=True`, and so have all their observations."""
+    lengths = np.array([len(episode.rewards) for episode in episodes])
     terminated = np.zeros(lengths.sum(), dtype=bool)
-    terminated[lengths.cumsum() - 1] = [game.terminated for game in games]
-    return Episodes(
-        observations=stack_observations([observation for game in games for observation in game.observations]),
-        actions=np.concatenate([game.actions for game in games]),
-        rewards=np.concatenate([game.rewards for game in games]),
-        terminated=terminated,
-        lengths=lengths,
-        complete=np.ones(len(games), dtype=bool),
-    )
+    terminated[lengths.cumsum() - 1] = [episode.terminated for episode in episodes]
+    observations = stack_observations([frame for episode in episodes for frame in episode.observations])
+    actions = np.concatenate([episode.actions for episode in episodes])
+    rewards = np.concatenate([episode.rewards for episode in episodes])
+    return Episodes(observations, actions, rewards, terminated, lengths, complete=np.ones(len(episodes), dtype=bool))
 
 
 def step_limit(env: gym.Env) -> int:
@@ -57,66 +53,63 @@ def step_limit(env: gym.Env) -> int:
 
 
 class Player:
-    """A simulator that is free takes the next seed. rrl resets it itself, so no step is ever a reset's dummy."""
+    """Steps several simulators. An idle one is reset with the next seed; with no autoreset, every step is real."""
 
     def __init__(self, policy: Policy, envs: Sequence[gym.Env], seeds: Iterator[int], keep: bool = True) -> None:
-        """Without `keep`, a game holds only its last two observations."""
+        """Without `keep`, an episode holds only its last two observations."""
         self.policy, self.envs, self.seeds, self.keep = policy, envs, seeds, keep
         self.parts, self.limit = leaf_spaces(envs[0].observation_space), step_limit(envs[0])
         self.carry = policy.initial_carry(len(envs))
-        self.games: dict[int, RunningEpisode] = {}  # the running ones, by simulator
+        self.running: dict[int, RunningEpisode] = {}  # by the simulator's index
 
     def step(self, exploration: Exploration) -> dict[int, RunningEpisode]:
-        """Move each game on by one step, and return them by simulator; none when the seeds are used up."""
+        """Step each running episode, and return them by simulator index. Empty when all seeds have been played."""
         rows = range(len(self.envs))
-        fresh = dict(zip([row for row in rows if row not in self.games], self.seeds, strict=False))
+        fresh = dict(zip([row for row in rows if row not in self.running], self.seeds, strict=False))
         self.start(fresh)
-        if not self.games:
+        if not self.running:
             return {}
-        filler = next(iter(self.games.values()))  # for idle rows, whose actions go nowhere
-        seen = stack_observations([self.games.get(row, filler).observations[-1] for row in rows])
-        if isinstance(shape := self.policy.spec.observation_shape, tuple) and isinstance(seen, np.ndarray):
-            seen = seen.reshape(len(rows), *shape)  # data gives a lone number an axis
-        actions, self.carry = self.policy.explore(seen, self.carry, [row in fresh for row in rows], exploration)
-        return self.take({row: actions[row] for row in sorted(self.games)})
+        filler = next(iter(self.running.values()))  # pads the rows of idle simulators, whose actions are unused
+        batch = stack_observations([self.running.get(row, filler).observations[-1] for row in rows])
+        if isinstance(shape := self.policy.spec.observation_shape, tuple) and isinstance(batch, np.ndarray):
+            batch = batch.reshape(len(rows), *shape)  # in logged data a scalar observation has shape [1]
+        actions, self.carry = self.policy.explore(batch, self.carry, [row in fresh for row in rows], exploration)
+        return self.take({row: actions[row] for row in sorted(self.running)})
 
     def start(self, seeds: dict[int, int]) -> None:
         for row, observation in call_simulators(self.envs, "reset", seeds).items():
-            self.games[row] = RunningEpisode(seeds[row], [copy_observation(observation, self.parts)])
-            self._require_sound(self.games[row])
+            self.running[row] = RunningEpisode(seeds[row], [copy_observation(observation, self.parts)])
+            self._require_valid(self.running[row])
 
     def take(self, actions: dict[int, np.ndarray]) -> dict[int, RunningEpisode]:
-        games = {row: self.games[row] for row in actions}
+        episodes = {row: self.running[row] for row in actions}
         space = self.envs[0].action_space
-        outcomes = call_simulators(
-            self.envs, "step", {row: as_action(space, action) for row, action in actions.items()}
-        )
-        for row, (observation, reward, terminated, truncated) in outcomes.items():
-            game = games[row]
-            game.observations.append(copy_observation(observation, self.parts))
-            game.actions.append(np.asarray(actions[row]))
+        converted = {row: as_action(space, action) for row, action in actions.items()}
+        for row, (observation, reward, terminated, truncated) in call_simulators(self.envs, "step", converted).items():
+            episode = episodes[row]
+            episode.observations.append(copy_observation(observation, self.parts))
+            episode.actions.append(np.asarray(actions[row]))
             require(np.size(reward) == 1, "The simulator's reward must be one number a step. Sum or weigh its parts.")
-            game.rewards.append(np.asarray(reward, dtype=float).item())
-            game.capped = not (terminated or truncated) and len(game.rewards) >= self.limit
-            game.terminated, game.truncated = bool(terminated), bool(truncated) or game.capped
-            self._require_sound(game)
+            episode.rewards.append(np.asarray(reward, dtype=float).item())
+            episode.capped = not (terminated or truncated) and len(episode.rewards) >= self.limit
+            episode.terminated, episode.truncated = bool(terminated), bool(truncated) or episode.capped
+            self._require_valid(episode)
             if not self.keep:
-                del game.observations[:-2]
-            if game.over:
-                del self.games[row]
-        return games
+                del episode.observations[:-2]
+            if episode.over:
+                del self.running[row]
+        return episodes
 
-    def _require_sound(self, game: RunningEpisode) -> None:
-        finite = all(map(math.isfinite, game.rewards[-1:]))
-        if fault := self.policy.spec.find_invalid(game.observations[-1]) if finite else "NaN or infinity":
-            raise UserError(
-                f"The simulator returned {fault} at step {len(game.rewards)} of the episode with seed {game.seed}. "
-                "Mend it. An offline run can also do without it: eval.episodes=0."
-            )
+    def _require_valid(self, episode: RunningEpisode) -> None:
+        finite = all(map(math.isfinite, episode.rewards[-1:]))
+        if fault := self.policy.spec.find_invalid(episode.observations[-1]) if finite else "NaN or infinity":
+            place = f"at step {len(episode.rewards)} of the episode with seed {episode.seed}"
+            advice = "Fix the simulator. An offline run can also skip evaluation: eval.episodes=0."
+            raise UserError(f"The simulator returned {fault} {place}. {advice}")
 
 
 def episode_seeds(seed: int, episodes: int, stream: int = 0) -> list[int]:
-    """Hashed, so that they meet neither another run's nor the 0, 1, 2, ... that data is recorded with."""
+    """Hashed, so that they overlap neither another run's seeds nor the 0, 1, 2, ... that data is recorded with."""
     return np.random.SeedSequence(seed, spawn_key=(0, stream) if stream else ()).generate_state(episodes).tolist()
 
 
@@ -129,17 +122,17 @@ def rollout(
     depend on how many simulators there are, and short episodes are not favoured.
     After each step, `on_step` is told how many episodes have just ended.
     """
-    games = play(Player(policy, envs, iter(seeds), keep=False), Exploration(), on_step)
-    returns = {game.seed: float(np.cumsum(game.rewards)[-1]) for game in games}
+    ended = play(Player(policy, envs, iter(seeds), keep=False), Exploration(), on_step)
+    returns = {episode.seed: float(np.cumsum(episode.rewards)[-1]) for episode in ended}
     return [returns[seed] for seed in seeds]
 
 
 def play(player: Player, exploration: Exploration, on_step: Callable[[int], object]) -> Iterator[RunningEpisode]:
-    """The player's episodes, as they end."""
+    """Yields the player's episodes as they end."""
     capped = 0
-    while games := player.step(exploration):
-        ended = [game for game in games.values() if game.over]
-        capped += sum(game.capped for game in ended)
+    while episodes := player.step(exploration):
+        ended = [episode for episode in episodes.values() if episode.over]
+        capped += sum(episode.capped for episode in ended)
         yield from ended
         on_step(len(ended))
     if capped:

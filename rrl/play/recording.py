@@ -1,4 +1,4 @@
-"""Records a policy's episodes as a Minari set."""
+"""Records a policy's episodes as a Minari data set."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,27 +18,26 @@ from rrl.policy import Exploration, Policy
 def record_episodes(
     folder: Path, dataset_id: str, policy: Policy, envs: Sequence[gym.Env], seeds: Sequence[int], how: Exploration
 ) -> list[float]:
-    """Write the set's `data` folder with one episode for each seed, and return their returns."""
+    """Write the data set's `data` folder with one episode for each seed. Returns each episode's return."""
     returns: list[float] = []
 
-    def buffer(game: RunningEpisode) -> EpisodeBuffer:
-        returns.append(sum(game.rewards))
-        last = np.arange(len(game.rewards)) == len(game.rewards) - 1
-        parts = named_parts(stack_observations(game.observations))
+    def to_minari(episode: RunningEpisode) -> EpisodeBuffer:
+        returns.append(sum(episode.rewards))
+        last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
+        parts = named_parts(stack_observations(episode.observations))
         parts |= {name: part.tolist() for name, part in parts.items() if part.dtype.kind == "U"}
         space = envs[0].action_space
         return EpisodeBuffer(
-            seed=game.seed,
+            seed=episode.seed,
             observations=unflatten(envs[0].observation_space, parts),
-            actions=np.array([as_action(space, action) for action in game.actions], space.dtype),
-            rewards=np.array(game.rewards),
-            terminations=last & game.terminated,
-            truncations=last & game.truncated,
+            actions=np.array([as_action(space, action) for action in episode.actions], space.dtype),
+            rewards=np.array(episode.rewards),
+            terminations=last & episode.terminated,
+            truncations=last & episode.truncated,
         )
 
-    manner = ", ".join(f"{name}={value}" for name, value in how._asdict().items())
-    title = f"Recording {dataset_id}"
-    with tqdm(total=len(seeds), desc=title, unit="episode", leave=False, mininterval=1) as bar:
-        games = play(Player(policy, envs, iter(seeds)), how, bar.update)
-        write_set(folder, dataset_id, envs[0], map(buffer, games), f"Played by an rrl policy with {manner}.")
+    options = ", ".join(f"{name}={value}" for name, value in how._asdict().items())
+    with tqdm(total=len(seeds), desc=f"Recording {dataset_id}", unit="episode", leave=False, mininterval=1) as bar:
+        episodes = play(Player(policy, envs, iter(seeds)), how, bar.update)
+        write_set(folder, dataset_id, envs[0], map(to_minari, episodes), f"Played by an rrl policy with {options}.")
     return returns

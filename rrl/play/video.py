@@ -1,4 +1,4 @@
-"""Films one episode. Frames go to ffmpeg as they come, so a long episode takes no more memory than a short one."""
+"""Records a video of one episode. Frames are streamed to ffmpeg, so memory use does not grow with its length."""
 
 import ctypes.util
 import importlib.util
@@ -18,14 +18,14 @@ from rrl.play.player import Player
 from rrl.policy import Exploration, Policy
 
 FORMATS: dict[str, dict[str, Any]] = {
-    ".mp4": {"codec": "libx264", "macro_block_size": 2},  # players need even sides
+    ".mp4": {"codec": "libx264", "macro_block_size": 2},  # video players need an even width and height
     ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None, "macro_block_size": 1},
 }
 DEFAULT_FPS = 30
 
 
 def prepare(path: Path) -> None:
-    """Call it before MuJoCo is imported, which is when it picks a way to draw."""
+    """Checks `path` and sets up headless rendering. Call it first: MuJoCo picks its backend when it is imported."""
     require(path.suffix.lower() in FORMATS, f"video must end in {' or '.join(FORMATS)}, not {path.name!r}.")
     require(not path.exists(), f"{path} exists. Remove it, or name another file.")
     require(importlib.util.find_spec("imageio_ffmpeg"), f"A video needs ffmpeg. Install it: {install_line('video')}")
@@ -37,13 +37,13 @@ def prepare(path: Path) -> None:
 
 
 def film(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
-    """`env` has `render_mode=rgb_array`."""
+    """`env` must have `render_mode=rgb_array`."""
     import imageio_ffmpeg
 
     frames = _frames(policy, env, seed)
     first, partial = next(frames), path.with_name(f".{path.stem}.partial{path.suffix}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial.touch()  # for a clear error where it cannot be written
+    partial.touch()  # gives a clear error if the path is not writable
     options = {"fps": env.metadata.get("render_fps") or DEFAULT_FPS, **FORMATS[path.suffix.lower()]}
     try:
         size = first.shape[1::-1]
@@ -58,15 +58,15 @@ def film(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
 
 
 def _frames(policy: Policy, env: gym.Env, seed: int) -> Iterator[np.ndarray]:
-    """`[H, W, 3]` bytes, of the start and after each step."""
+    """`[H, W, 3]` uint8 images: one after the reset, and one after each step."""
     player = Player(policy, [env], iter(()), keep=False)
     player.start({0: seed})
-    yield _picture(env)
+    yield _render(env)
     while player.step(Exploration()):
-        yield _picture(env)
+        yield _render(env)
 
 
-def _picture(env: gym.Env) -> np.ndarray:
+def _render(env: gym.Env) -> np.ndarray:
     try:
         frame = np.asarray(env.render())
     except Exception as error:
