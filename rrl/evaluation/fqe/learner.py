@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from rrl.algos.common import adam, frozen_copy, gradient_step, polyak_update
 from rrl.config import ModelConfig
-from rrl.data import Batch, Scales, Spec
+from rrl.data import Batch, Episodes, Scales, Spec, measure_scales
 from rrl.losses import masked_mean, multi_step_target, td_loss
 from rrl.nn import HistoryEncoder, mlp
 
-RESAMPLES = 8  # further outputs of Q, each of which weighs the episodes in its own way
-RATE, TAU, LOOK_AHEAD = 1e-3, 0.1, 8
-REWARD_SCALE = 0.1
-RARE_LABEL, FAR_DEVIATIONS, LEAST_LOG_DEVIATION = 0.02, 3.0, -3.0
+RESAMPLES = 8  # extra outputs of Q for the bootstrap, each trained with its own random weights on the episodes
+LEARNING_RATE, TAU, N_STEP, REWARD_SCALE, MIN_LOG_STD = 1e-3, 0.1, 8, 0.1, -3.0
+# An action is out of distribution below this fraction of the likeliest one's probability, or this far from the mean.
+RARE_RATIO, RARE_STDS = 0.02, 3.0
 
 
 class Values(nn.Module):
@@ -31,66 +31,57 @@ class Values(nn.Module):
         return self.q_head(torch.cat([features, actions], -1)).movedim(-1, 0)
 
     def behavior(self, features: Tensor) -> Tensor:
-        """The value `[*steps]` of going on as the logs did."""
+        """The behaviour policy's state value `[*steps]`."""
         return self.behavior_head(features).squeeze(-1)
 
 
+def _value_bounds(episodes: Episodes, gamma: float) -> tuple[float, float]:
+    """The lowest and highest possible values, in the user's units."""
+    steps = 1 / (1 - gamma) if gamma < 1 else len(episodes.rewards)
+    low, high = steps * float(episodes.rewards.min()), steps * float(episodes.rewards.max())
+    return (min(low, 0), max(high, 0)) if episodes.terminated.any() else (low, high)
+
+
 class FQE(nn.Module):
-    def __init__(
-        self,
-        spec: Spec,
-        scales: Scales,
-        model: ModelConfig,
-        gamma: float,
-        bounds: tuple[float, float],
-        device: torch.device,
-    ) -> None:
-        """No value can lie outside `bounds`, which are in the user's units."""
+    def __init__(self, spec: Spec, episodes: Episodes, model: ModelConfig, gamma: float, device: torch.device) -> None:
         super().__init__()
-        self.spec, self.gamma = spec, gamma
+        self.spec, self.gamma, scales = spec, gamma, measure_scales(episodes, spec)
         self.shift, self.unit = scales.reward_shift, scales.reward_std / REWARD_SCALE
         self.offset = self.shift and self.shift / (1 - gamma)
-        self.low, self.high = ((bound - self.offset) / self.unit for bound in bounds)
+        self.low, self.high = ((bound - self.offset) / self.unit for bound in _value_bounds(episodes, gamma))
         self.values = Values(spec, model, scales)
         self.target = frozen_copy(self.values)
-        # The logged action's distribution: a softmax, or a Gaussian's means and log-deviations.
-        self.behavior_policy = mlp(
-            self.values.encoder.output_size, model.head_sizes[:1], spec.actions.size * (2 - spec.discrete)
-        )
+        outputs = spec.actions.size * (1 if spec.discrete else 2)  # logits, or a Gaussian's means and log stds
+        self.behavior_policy = mlp(self.values.encoder.output_size, model.head_sizes[:1], outputs)
         self.to(device)
-        self.optimizer = adam([(self.values, RATE), (self.behavior_policy, RATE)])
+        self.optimizer = adam([(self.values, LEARNING_RATE), (self.behavior_policy, LEARNING_RATE)])
 
     def in_user_units(self, value: Tensor) -> Tensor:
         return value.clamp(self.low, self.high).double() * self.unit + self.offset
 
     def update(self, batch: Batch, chosen: Tensor, weights: Tensor) -> None:
-        """`chosen` `[B, T+1, *action]` are the policy's actions; the rows weigh `weights` `[1 + RESAMPLES, B]`."""
+        """`chosen` `[B, T+1, *action]`: the policy's actions. `weights` `[1 + RESAMPLES, B]`: bootstrap weights."""
         features = self.values.encoder.encode(batch)[:, :-1]
         with torch.no_grad():
             later, rewards = self.target.encoder.encode(batch)[:, 1:], (batch.rewards - self.shift) / self.unit
-            # For as long as the log does what the policy would, its rewards are the policy's too.
+            # Multi-step targets are valid for as long as the logged actions are those that the policy would take.
             agrees = (chosen[:, :-1] == batch.actions).reshape(*rewards.shape, -1).all(-1) & batch.mask
             next_q = self.target.q(later, chosen[:, 1:]).clamp(self.low, self.high)
             reward, ended, agrees = (part.expand_as(next_q) for part in (rewards, batch.terminated, agrees))
-            target = multi_step_target(
-                reward, ended, next_q, agrees, self.gamma, LOOK_AHEAD if self.spec.discrete else 1
-            )
-            logged = multi_step_target(
-                rewards, batch.terminated, self.target.behavior(later), batch.mask, self.gamma, LOOK_AHEAD
-            )
+            target = multi_step_target(reward, ended, next_q, agrees, self.gamma, N_STEP if self.spec.discrete else 1)
+            next_value = self.target.behavior(later)
+            behavior_target = multi_step_target(rewards, batch.terminated, next_value, batch.mask, self.gamma, N_STEP)
         errors = (self.values.q(features, batch.actions) - target).square() * weights[..., None]
         losses = {
             "policy": masked_mean(errors.mean(0), batch.mask),
-            "behavior": 0.1 * td_loss(self.values.behavior(features), logged, batch.mask),
-            "behavior_policy": masked_mean(
-                self._negative_log_likelihood(features.detach(), batch.actions)[0], batch.mask
-            ),
+            "behavior": 0.1 * td_loss(self.values.behavior(features), behavior_target, batch.mask),
+            "cloning": masked_mean(self._negative_log_likelihood(features.detach(), batch.actions)[0], batch.mask),
         }
         gradient_step(self.optimizer, losses)
         polyak_update(self.target, self.values, TAU)
 
-    def share_unlike_the_logs(self, batch: Batch, chosen: Tensor) -> Tensor:
-        """Of the batch's steps, those where the logs would hardly ever have taken the policy's action."""
+    def out_of_distribution_share(self, batch: Batch, chosen: Tensor) -> Tensor:
+        """The fraction of the batch's steps where the behaviour policy would rarely take the policy's action."""
         rare = self._negative_log_likelihood(self.values.encoder.encode(batch)[:, :-1], chosen[:, :-1])[1]
         return masked_mean(rare.float(), batch.mask)
 
@@ -100,10 +91,10 @@ class FQE(nn.Module):
         if self.spec.discrete:
             choices = self.spec.choices
             scores = torch.cat([branch.log_softmax(-1) for branch in choices.split(output)], -1)
-            likelihood = torch.stack(choices.scores_at(scores, actions))
-            usual = torch.stack([branch.amax(-1) for branch in choices.split(scores)])
-            return -likelihood.sum(0), ((likelihood - usual).exp() < RARE_LABEL).any(0)
-        mean, spread = output.chunk(2, -1)
-        log_deviation = LEAST_LOG_DEVIATION * spread.sigmoid()
-        distance = ((actions - mean) / log_deviation.exp()).square().mean(-1)
-        return distance / 2 + log_deviation.mean(-1), distance > FAR_DEVIATIONS**2
+            log_prob = torch.stack(choices.scores_at(scores, actions))
+            max_log_prob = torch.stack([branch.amax(-1) for branch in choices.split(scores)])
+            return -log_prob.sum(0), ((log_prob - max_log_prob).exp() < RARE_RATIO).any(0)
+        mean, raw_std = output.chunk(2, -1)
+        log_std = MIN_LOG_STD * raw_std.sigmoid()
+        distance = ((actions - mean) / log_std.exp()).square().mean(-1)
+        return distance / 2 + log_std.mean(-1), distance > RARE_STDS**2
