@@ -1,4 +1,4 @@
-"""A policy as an ONNX graph of one step, with its mask, scales and carry inside. docs/export.md is its contract."""
+"""A policy as an ONNX graph of one step, including its mask, scales and carry. docs/export.md specifies it."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from rrl.core import DivergedError
 from rrl.core.observations import Shape, named_parts
-from rrl.data import ContinuousActions, MultiDiscreteActions
+from rrl.data import Carry, ContinuousActions, MultiDiscreteActions
 from rrl.nn import deterministic_action
 from rrl.policy import Policy
 
@@ -24,7 +24,7 @@ CHECK_ROWS, CHECK_STEPS, TOLERANCE = 3, 100, 1e-4
 
 
 def _inputs(policy: Policy) -> dict[str, Shape]:
-    """The whole of a bare observation; of one in parts, those that the policy sees."""
+    """The graph's observation inputs: the whole array, or the parts of a dict that the policy sees."""
     shapes = named_parts(policy.spec.observation_shape)
     return {f"observation.{name}".rstrip("."): shapes[name] for name in named_parts(policy.spec.frame_shape)}
 
@@ -40,22 +40,22 @@ class _Step(nn.Module):
 
     def forward(self, parts: list[Tensor], carry: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
         spec, rows = self.spec, carry.shape[0]
-        held = {name: carry.new_zeros(rows, *shape) for name, shape in self.shapes.items()}
+        state = {name: carry.new_zeros(rows, *shape) for name, shape in self.shapes.items()}
         for name, piece in zip(self.sizes, carry.split(list(self.sizes.values()), 1), strict=True):
-            held[name] = piece.reshape(rows, *self.shapes[name])
-        before, held["started"] = held.pop("action")[:, None], held["started"] > 0
+            state[name] = piece.reshape(rows, *self.shapes[name])
+        previous, state["started"] = state.pop("action")[:, None], state["started"] > 0
         raw = {name: part[:, None] for name, part in zip(named_parts(spec.frame_shape), parts, strict=True)}
-        first = first | ~held["started"]  # a carry of zeros stands for the memory's initial carry, whatever that is
-        output, held = self.network(
-            spec.prepare(raw.get("", raw)), before.long() if spec.discrete else before, held, first[:, None]
-        )
-        held["action"] = deterministic_action(spec, output[:, 0])
-        return self._decoded(held["action"]), torch.cat(
-            [held[name].float().reshape(rows, size) for name, size in self.sizes.items()], 1
-        )
+        first = first | ~state["started"]  # a carry of zeros stands for the initial carry, which need not be zero
+        frames, previous = spec.prepare(raw.get("", raw)), previous.long() if spec.discrete else previous
+        output, state = self.network(frames, previous, state, first[:, None])
+        state["action"] = deterministic_action(spec, output[:, 0])
+        return self._decoded(state["action"]), self.flatten(state, rows)
+
+    def flatten(self, carry: Carry, rows: int) -> Tensor:
+        return torch.cat([carry[name].float().reshape(rows, size) for name, size in self.sizes.items()], 1)
 
     def _decoded(self, action: Tensor) -> Tensor:
-        """A single choice stays a position, since torch cannot hold labels that are text."""
+        """The action in the user's units. A single discrete action stays an index, as torch has no text tensors."""
         actions = self.spec.actions
         if isinstance(actions, ContinuousActions):
             return actions.to_user_units(action)
@@ -67,23 +67,14 @@ class _Step(nn.Module):
 def to_onnx(policy: Policy, about: dict[str, Any]) -> onnx.ModelProto:
     """`about` goes into the file's metadata."""
     step, inputs, batch = _Step(policy).eval(), _inputs(policy), {0: torch.export.Dim("batch")}
-    example = (
-        [torch.zeros(2, *shape) for shape in inputs.values()],
-        torch.zeros(2, sum(step.sizes.values())),
-        torch.zeros(2, dtype=torch.bool),
-    )
+    observations = [torch.zeros(2, *shape) for shape in inputs.values()]
+    example = observations, torch.zeros(2, sum(step.sizes.values())), torch.zeros(2, dtype=torch.bool)
     labelled = policy.spec.discrete and len(policy.spec.choices.branches) == 1
+    action_port, dynamic = "position" if labelled else "action", ([batch] * len(inputs), batch, batch)
+    ports: dict[str, Any] = {"input_names": [*inputs, "carry", "first"], "output_names": [action_port, "next_carry"]}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):  # all are of torch's own internals
-        program = torch.onnx.export(
-            step,
-            example,
-            input_names=[*inputs, "carry", "first"],
-            output_names=["position" if labelled else "action", "next_carry"],
-            dynamic_shapes=([batch] * len(inputs), batch, batch),
-            opset_version=OPSET,
-            verbose=False,
-        )
+    with warnings.catch_warnings(action="ignore"):  # the exporter warns only about torch's internals
+        program = torch.onnx.export(step, example, dynamic_shapes=dynamic, opset_version=OPSET, verbose=False, **ports)
     assert program
     model = program.model_proto
     if labelled:
@@ -91,60 +82,52 @@ def to_onnx(policy: Policy, about: dict[str, Any]) -> onnx.ModelProto:
         table = onnx.numpy_helper.from_array(labels.astype(object) if labels.dtype.kind == "U" else labels, "labels")
         model.graph.initializer.append(table)
         model.graph.node.append(onnx.helper.make_node("Gather", ["labels", "position"], ["action"]))
-        model.graph.output[0].CopyFrom(
-            onnx.helper.make_tensor_value_info("action", table.data_type, ["batch", *labels.shape[1:]])
-        )
+        output = onnx.helper.make_tensor_value_info("action", table.data_type, ["batch", *labels.shape[1:]])
+        model.graph.output[0].CopyFrom(output)
     for node in model.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
-    onnx.helper.set_model_props(
-        model, {key: json.dumps(value) for key, value in ({"format_version": FORMAT_VERSION} | about).items()}
-    )
+    metadata = {"format_version": FORMAT_VERSION} | about
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model
 
 
 def check_against(policy: Policy, content: bytes) -> float:
-    """Steps both through made-up episodes with resets. Returns the largest difference in action or carry."""
+    """Runs the graph and the policy on random episodes with resets. Returns the largest error in action or carry."""
     session, rng = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), np.random.default_rng(0)
     step, carry, worst = _Step(policy), policy.initial_carry(CHECK_ROWS), 0.0
-    flat, ties = np.zeros((CHECK_ROWS, sum(step.sizes.values())), np.float32), 0
-    for parts in _made_up(step, rng):
+    onnx_carry, ties = np.zeros((CHECK_ROWS, sum(step.sizes.values())), np.float32), 0
+    for parts in _random_observations(step, rng):
         first = rng.random(CHECK_ROWS) < 0.05
         action, carry = policy.act(parts.get("", parts), carry, first)
-        theirs, flat = session.run(
-            None, dict(zip(_inputs(policy), parts.values(), strict=True)) | {"carry": flat, "first": first}
-        )
-        ours = torch.cat([carry[name].float().reshape(CHECK_ROWS, -1) for name in step.sizes], 1).numpy()
-        if policy.spec.discrete and (theirs != action).any():  # rounding may tip a tie between two actions
-            flat, ties = ours, ties + 1
+        inputs = dict(zip(_inputs(policy), parts.values(), strict=True))
+        onnx_action, onnx_carry = session.run(None, inputs | {"carry": onnx_carry, "first": first})
+        expected = step.flatten(carry, CHECK_ROWS).numpy()
+        if policy.spec.discrete and (onnx_action != action).any():  # rounding may break a tie differently
+            onnx_carry, ties = expected, ties + 1
         elif not policy.spec.discrete:
-            worst = np.maximum(worst, np.abs(theirs - action).max() / max(1, np.abs(action).max()))
-        worst = np.maximum(worst, (np.abs(flat - ours) / np.maximum(1, np.abs(ours))).max())
+            worst = np.maximum(worst, np.abs(onnx_action - action).max() / max(1, np.abs(action).max()))
+        worst = np.maximum(worst, (np.abs(onnx_carry - expected) / np.maximum(1, np.abs(expected))).max())
     if not worst <= TOLERANCE or ties > 1:
-        raise DivergedError(
-            f"The ONNX graph differs from the policy, by {worst:.2g} and in {ties} choices, so it is not written."
-        )
+        difference = f"by {worst:.2g} and in {ties} choices"
+        raise DivergedError(f"The ONNX graph differs from the policy, {difference}, so it is not written.")
     return float(worst)
 
 
-def _made_up(step: _Step, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
-    """Observations by part that wander on the data's own scales. Hidden entries are noise."""
+def _random_observations(step: _Step, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
+    """A random walk on the data's scales, as observations by part. Hidden entries are noise."""
     spec, encoder = step.spec, step.network.encoder
-    mean, deviation, change = (part.numpy() for part in (encoder.frame_mean, encoder.frame_std, encoder.change_std))
-    numbers = mean + deviation * rng.normal(size=(CHECK_ROWS, len(mean)))
+    mean, std, change = (part.numpy() for part in (encoder.frame_mean, encoder.frame_std, encoder.change_std))
+    numbers = mean + std * rng.normal(size=(CHECK_ROWS, len(mean)))
     for _ in range(CHECK_STEPS):
         numbers = numbers + change * rng.normal(size=numbers.shape)
-        plain, parts = (
-            dict(
-                zip(spec.numbers, np.split(numbers, np.cumsum(list(spec.numbers.values()), dtype=int), 1), strict=False)
-            ),
-            {},
-        )
+        pieces = np.split(numbers, np.cumsum(list(spec.numbers.values()), dtype=int), 1)
+        numeric, parts = dict(zip(spec.numbers, pieces, strict=False)), {}
         for name, shape in named_parts(spec.frame_shape).items():
             if name in spec.labels:
                 starts, counts = np.array(spec.labels[name]).T
                 seen = starts + rng.integers(counts, size=(CHECK_ROWS, len(counts)))
             else:
-                seen = plain[name] if name in plain else rng.integers(256, size=(CHECK_ROWS, *shape))
+                seen = numeric[name] if name in numeric else rng.integers(256, size=(CHECK_ROWS, *shape))
             parts[name] = seen.reshape(CHECK_ROWS, *shape).astype(np.float32)
         if "" in parts and spec.observe:
             whole = rng.normal(size=(CHECK_ROWS, *named_parts(spec.observation_shape)[""])).astype(np.float32)

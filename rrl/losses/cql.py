@@ -7,10 +7,10 @@ from rrl.losses.masked import same_shape
 
 
 def cql_penalty(scores: Tensor, logged_q: Tensor) -> Tensor:
-    """The soft maximum of `scores` `[..., N]` less `logged_q` `[...]`.
+    """The logsumexp of `scores` `[..., N]` minus `logged_q` `[...]`.
 
     For discrete actions the scores are every action's Q. For continuous ones they are the
-    candidates' Q less their log-densities, which estimates the integral of exp Q (times N).
+    candidates' Q minus their log-densities, which estimates the integral of exp Q (times N).
     """
     soft_maximum = scores.logsumexp(-1)
     same_shape(soft_maximum, logged_q)
@@ -31,11 +31,11 @@ def draw_from_softmax(scores: Tensor) -> Tensor:
     """An index `[...]` with probability softmax(`scores` `[..., N]`).
 
     The gradient of a logsumexp is the softmax-weighted mean of its terms' gradients, so the drawn
-    term's gradient is an unbiased estimate of it. Gumbel noise, unlike `multinomial`, needs no sync.
+    term's gradient is an unbiased estimate of it. Gumbel noise, unlike `multinomial`, needs no GPU sync.
     """
     return (scores - (-torch.rand_like(scores).log()).log()).argmax(-1)
 
 
 def draw_steps(mask: Tensor, count: int) -> Tensor:
-    """`count` distinct indices into `mask` `[S]`, uniform over its true steps; padding only if they run out."""
+    """`count` distinct indices into `mask` `[S]`, uniform over its true steps. Padding fills any shortfall."""
     return torch.where(mask, torch.rand_like(mask, dtype=torch.float32), -1.0).topk(count).indices

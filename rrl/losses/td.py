@@ -20,7 +20,7 @@ def standardize_rewards(reward: Tensor, terminated: Tensor, shift: float, std: f
 
 
 def td_target(reward: Tensor, terminated: Tensor, next_value: Tensor, gamma: float) -> Tensor:
-    """One-step target; all `[*batch, T]`. A time limit is not an end, so it still bootstraps."""
+    """One-step target; all `[*batch, T]`. Truncation is not termination, so it still bootstraps."""
     same_shape(reward, terminated, next_value)
     return reward + gamma * torch.where(terminated, 0.0, next_value)
 
@@ -40,11 +40,11 @@ def multi_step_target(
     Sutton and Barto 2018, "Reinforcement Learning: An Introduction", section 12.3.
     """
     same_shape(reward, mask)
-    goes_on = pad(mask[..., 1:], (0, 1))
+    continues = pad(mask[..., 1:], (0, 1))
     target = td_target(reward, terminated, next_value, gamma)
     for _ in range(min(steps, mask.shape[-1]) - 1):
-        onward = torch.where(goes_on, next_value.lerp(target.roll(-1, -1), 1.0 if lam is None else lam), next_value)
-        target = td_target(reward, terminated, onward, gamma)
+        future = torch.where(continues, next_value.lerp(target.roll(-1, -1), 1.0 if lam is None else lam), next_value)
+        target = td_target(reward, terminated, future, gamma)
     return target
 
 
@@ -64,6 +64,6 @@ def td_loss(q: Tensor, target: Tensor, mask: Tensor) -> Tensor:
 
 
 def expectile_loss(value: Tensor, target: Tensor, mask: Tensor, expectile: float) -> Tensor:
-    """Squared error in which a `target` above `value` weighs `expectile`, and one below the rest; all `[*batch, T]`."""
+    """Squared error, weighted by `expectile` where `target` > `value`, else by 1 - `expectile`; all `[*batch, T]`."""
     same_shape(value, target)
     return masked_mean(torch.where(target > value, expectile, 1 - expectile) * (target - value).square(), mask)

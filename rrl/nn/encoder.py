@@ -11,8 +11,8 @@ from rrl.data import Batch, Carry, Frames, Scales, Spec, channels_first
 from rrl.nn.memory import Memory
 from rrl.registry import MEMORIES
 
-INPUT_LIMIT = 20.0  # standard deviations; one wild frame must not swamp the network
-SMALLEST_MAP = 8  # convolutions halve an image until no side is longer
+INPUT_LIMIT = 20.0  # standard deviations; inputs are clipped, so that an outlier cannot dominate the network
+MAX_MAP_SIDE = 8  # convolutions halve an image until no side is longer than this
 SCALE_NAMES = ("frame_mean", "frame_std", "change_std")
 
 
@@ -41,24 +41,24 @@ class ConvEncoder(nn.Module):
         _, channels, height, width = channels_first(torch.empty(1, *shape, device="meta"), layout).shape
         self.register_buffer("pixels", torch.stack([torch.zeros(channels), torch.ones(channels)]))
         self.layers = nn.Sequential()
-        while not self.layers or max(height, width) > SMALLEST_MAP:
-            stride, maps = 2 if max(height, width) > SMALLEST_MAP else 1, 32 if self.layers else 16
+        while not self.layers or max(height, width) > MAX_MAP_SIDE:
+            stride, maps = 2 if max(height, width) > MAX_MAP_SIDE else 1, 32 if self.layers else 16
             self.layers.extend([nn.Conv2d(channels, maps, 3, stride, padding=1), nn.ReLU()])
             channels, height, width = maps, -(-height // stride), -(-width // stride)
         # Normalised, so that the memory sees the image on the scale of the other inputs.
         self.layers.extend([nn.Flatten(), nn.Linear(channels * height * width, size), nn.LayerNorm(size)])
 
     def forward(self, images: Tensor) -> Tensor:
-        mean, deviation = self.pixels[..., None, None]
-        standard = (channels_first(images, self.layout).to(mean.dtype) - mean) / deviation
-        return self.layers(standard.clamp(-INPUT_LIMIT, INPUT_LIMIT))
+        mean, std = self.pixels[..., None, None]
+        standardized = (channels_first(images, self.layout).to(mean.dtype) - mean) / std
+        return self.layers(standardized.clamp(-INPUT_LIMIT, INPUT_LIMIT))
 
 
 class HistoryEncoder(nn.Module):
-    """Makes a vector of each frame, adds its numbers' change and the action before it, and runs the memory.
+    """Embeds each frame, appends its difference from the previous frame and the previous action, and runs the memory.
 
-    The features are the memory's input beside its output, so the head never waits for the memory to
-    learn to pass the present frame through.
+    The features are the memory's input concatenated with its output. With this skip connection, the head sees the
+    current frame before the memory has learned to pass it through.
     """
 
     frame_mean: Tensor
@@ -66,7 +66,7 @@ class HistoryEncoder(nn.Module):
     change_std: Tensor
 
     def __init__(self, spec: Spec, model: ModelConfig, scales: Scales | None = None) -> None:
-        """Without `scales`, they are left to be loaded with the weights."""
+        """Leave out `scales` if they will be loaded with the weights."""
         super().__init__()
         self.spec, self.model = spec, model
         size, shapes = spec.state_size, named_parts(spec.frame_shape)
@@ -75,9 +75,9 @@ class HistoryEncoder(nn.Module):
         parts: list[OneHot | ConvEncoder] = [OneHot(entries) for entries in spec.labels.values()]
         parts += [ConvEncoder(shapes[name], layout, model.hidden_size) for name, layout in spec.images.items()]
         self.parts = nn.ModuleList(parts)
-        self.looks_back = model.differences or model.previous_action
-        inputs = size + model.differences * size + model.previous_action * spec.actions.size + self.looks_back
-        inputs += sum(part.size for part in parts)
+        self.uses_previous_step = model.differences or model.previous_action
+        inputs = size + model.differences * size + model.previous_action * spec.actions.size
+        inputs += self.uses_previous_step + sum(part.size for part in parts)
         self.memory: Memory = MEMORIES.get(model.name).module(inputs, model)
         self.output_size = inputs + self.memory.output_size
         self.set_scales(scales or Scales.neutral(spec))
@@ -97,12 +97,9 @@ class HistoryEncoder(nn.Module):
             scale.clamp_(min=offsets.square().mean((0, 1)).sqrt().to(scale.dtype))
 
     def initial_carry(self, *batch_shape: int) -> Carry:
-        zeros = self.frame_mean.new_zeros
-        return {
-            "memory": self.memory.initial_carry().expand((*batch_shape, *self.memory.carry_shape)).clone(),
-            "frame": zeros((*batch_shape, self.spec.state_size)),
-            "started": zeros(batch_shape, dtype=torch.bool),
-        }
+        memory = self.memory.initial_carry().expand((*batch_shape, *self.memory.carry_shape)).clone()
+        frame = self.frame_mean.new_zeros((*batch_shape, self.spec.state_size))
+        return {"memory": memory, "frame": frame, "started": frame.new_zeros(batch_shape, dtype=torch.bool)}
 
     def forward(
         self, frames: Frames, previous_actions: Tensor, carry: Carry, first: Tensor | None = None
@@ -110,7 +107,7 @@ class HistoryEncoder(nn.Module):
         """Encode `frames` `[*batch, T, *frame_shape]` to `[*batch, T, output_size]`.
 
         `previous_actions` `[*batch, T, *action]` led to the frames, and `first` `[*batch, T]` marks
-        frames that open an episode. The batch shape is the carry's.
+        frames that start an episode. The batch shape is the carry's.
         """
         batch_shape, shapes, given = carry["started"].shape, named_parts(self.spec.frame_shape), named_parts(frames)
         rows, steps = math.prod(batch_shape), previous_actions.shape[len(batch_shape)]
@@ -122,34 +119,32 @@ class HistoryEncoder(nn.Module):
         first = None if first is None else first.reshape(rows, steps)
 
         inputs = [(flat - self.frame_mean) / self.frame_std]
-        if self.looks_back:
-            opening = ~carry["started"].reshape(rows, 1) & (torch.arange(steps, device=flat.device) == 0)
-            opening = (opening if first is None else opening | first)[..., None]
-            past = self._past(flat, carry["frame"], previous_actions)
-            inputs += [torch.where(opening, 0.0, past), opening.to(flat.dtype)]
+        if self.uses_previous_step:
+            is_start = ~carry["started"].reshape(rows, 1) & (torch.arange(steps, device=flat.device) == 0)
+            is_start = (is_start if first is None else is_start | first)[..., None]
+            past = self._previous_step(flat, carry["frame"], previous_actions)
+            inputs += [torch.where(is_start, 0.0, past), is_start.to(flat.dtype)]
         for name, encoder in zip(self.spec.labels | self.spec.images, self.parts, strict=True):
             vectors = encoder(given[name].reshape(rows * steps, *shapes[name]))
             inputs.append(vectors.reshape(rows, steps, -1).to(flat.dtype))
         x = torch.cat(inputs, -1).clamp(-INPUT_LIMIT, INPUT_LIMIT)
 
         y, memory = self.memory(x, carry["memory"].reshape(rows, *self.memory.carry_shape), first)
-        return torch.cat([x, y], -1).reshape(*batch_shape, steps, self.output_size), {
-            "memory": memory.reshape(carry["memory"].shape),
-            "frame": flat[:, -1].reshape(carry["frame"].shape),
-            "started": torch.ones_like(carry["started"]),
-        }
+        features = torch.cat([x, y], -1).reshape(*batch_shape, steps, self.output_size)
+        memory, frame = memory.reshape(carry["memory"].shape), flat[:, -1].reshape(carry["frame"].shape)
+        return features, {"memory": memory, "frame": frame, "started": torch.ones_like(carry["started"])}
 
     def _numbers(self, frames: Frames, *leading: int) -> Tensor:
-        """The plain numbers of all parts, as `[*leading, state_size]`."""
+        """The numeric entries of all parts (not labels or images), as `[*leading, state_size]`."""
         parts = [named_parts(frames)[name].reshape(*leading, size) for name, size in self.spec.numbers.items()]
         return torch.cat(parts, -1) if parts else self.frame_mean.expand(*leading, 0)
 
-    def _past(self, numbers: Tensor, numbers_before: Tensor, actions: Tensor) -> Tensor:
-        """What each frame, with its `numbers` `[B, T, state_size]`, is told of the step before it."""
+    def _previous_step(self, numbers: Tensor, numbers_before: Tensor, actions: Tensor) -> Tensor:
+        """Inputs about the previous step: the differences of `numbers` `[B, T, state_size]`, and the action."""
         rows, steps, size = numbers.shape
         parts = []
         if self.model.differences:
-            # A hidden rate is a tiny difference of large numbers, which a memory finds only slowly.
+            # A hidden velocity is a tiny difference of large numbers, which a memory learns only slowly.
             earlier = torch.cat([numbers_before.reshape(rows, 1, size), numbers[:, :-1]], 1)
             parts.append((numbers - earlier) / self.change_std)
         if self.model.previous_action:
@@ -158,7 +153,7 @@ class HistoryEncoder(nn.Module):
         return torch.cat(parts, -1)
 
     def encode(self, batch: Batch) -> Tensor:
-        """`[B, T+1, output_size]`: the supervised steps and their successors, with burn-in cut away."""
+        """`[B, T+1, output_size]`: the features of the trained steps and their successors, without the burn-in."""
         rows, steps = batch.mask.shape
         before = {"frame": self._numbers(batch.previous_frame, rows), "started": batch.started}
         carry = self.initial_carry(rows) | before

@@ -12,7 +12,7 @@ from torch.nn.functional import layer_norm, softplus
 from rrl.data import Spec
 
 LOG_STD_RANGE = (-5.0, 1.0)
-CACHED_BYTES = 1 << 21  # of one layer in a block of candidates, so that a processor's cache holds them
+CACHED_BYTES = 1 << 21  # actions are scored in blocks whose activations in one layer fit in the CPU's cache
 
 
 def no_autocast(device: torch.device) -> AbstractContextManager:
@@ -22,7 +22,7 @@ def no_autocast(device: torch.device) -> AbstractContextManager:
 
 
 class Float32Linear(nn.Linear):
-    """A last layer. Eight bits could not tell apart the values of two actions."""
+    """An output layer that stays in float32: bfloat16's eight bits of precision cannot separate close Q-values."""
 
     def forward(self, input: Tensor) -> Tensor:
         with no_autocast(input.device):
@@ -50,23 +50,23 @@ def deterministic_action(spec: Spec, output: Tensor) -> Tensor:
 
 
 def action_std(output: Tensor) -> Tensor:
-    """Its standard deviation `[..., A]` before the squashing."""
-    return _log_deviation(output.chunk(2, -1)[1]).exp()
+    """The standard deviation `[..., A]` of the Gaussian in `output` `[..., 2A]`, before the tanh."""
+    return _log_std(output.chunk(2, -1)[1]).exp()
 
 
-def _log_deviation(spread: Tensor) -> Tensor:
+def _log_std(raw_std: Tensor) -> Tensor:
     low, high = LOG_STD_RANGE
-    return low + (high - low) * (spread + 1).sigmoid()  # starts near a deviation of 0.5
+    return low + (high - low) * (raw_std + 1).sigmoid()  # the standard deviation starts near 0.5
 
 
 def sample_actions(output: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Differentiable draws `[..., count, A]` from that Gaussian, and their log-densities `[..., count]`."""
-    mean, spread = output[..., None, :].chunk(2, -1)
-    log_std = _log_deviation(spread)
+    """Reparameterised samples `[..., count, A]` of the squashed Gaussian, and their log-densities `[..., count]`."""
+    mean, raw_std = output[..., None, :].chunk(2, -1)
+    log_std = _log_std(raw_std)
     noise = torch.randn_like(mean.expand(*output.shape[:-1], count, -1))
     raw = mean + log_std.exp() * noise
-    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # log(1 - tanh²), finite when saturated
-    log_density = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std - log_slope
+    log_jacobian = 2 * (math.log(2) - raw - softplus(-2 * raw))  # log(1 - tanh²), finite when saturated
+    log_density = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std - log_jacobian
     return raw.tanh(), log_density.sum(-1)
 
 
@@ -90,7 +90,7 @@ class TwinQ(nn.Module):
         return self.score(self.project(features), actions)
 
     def project(self, features: Tensor) -> Tensor:
-        """The histories' share `[2, *steps, W]` of the first layer, for any number of calls of `score`."""
+        """The features' term `[2, *steps, W]` of the first layer, which several calls of `score` can share."""
         rows = features.reshape(1, -1, self.feature_size).expand(2, -1, -1)
         history = torch.baddbmm(self.biases[0], rows, self.weights[0][:, : self.feature_size])
         return history.reshape(2, *features.shape[:-1], -1)
@@ -98,7 +98,7 @@ class TwinQ(nn.Module):
     def score(self, history: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
         """Q `[2, *steps, N]` of `actions` `[*steps, N, A]`, or of each twin's own `[2, *steps, N, A]`.
 
-        With `frozen`, gradients reach the actions alone.
+        With `frozen`, gradients reach only the actions.
         """
         steps, (count, size) = history.shape[1:-1], actions.shape[-2:]
         if actions.shape[:-2] not in (steps, (2, *steps)):
@@ -119,9 +119,9 @@ class TwinQ(nn.Module):
             # Twin by twin: the backward pass of a batched product with one column is eight times as slow.
             return torch.stack(list(map(torch.mv, self._activate(x).to(last.dtype), last)))
 
-        at_once = max(1, CACHED_BYTES // (count * history[:, 0].nbytes)) if history.is_cpu else history.shape[1]
+        per_block = max(1, CACHED_BYTES // (count * history[:, 0].nbytes)) if history.is_cpu else history.shape[1]
         with no_autocast(history.device):
-            blocks = list(map(block, history.split(at_once, 1), actions.split(at_once, 1)))
+            blocks = list(map(block, history.split(per_block, 1), actions.split(per_block, 1)))
         return (torch.cat(blocks, -1) + biases[-1][:, 0]).reshape(2, *steps, count)
 
     def _activate(self, x: Tensor) -> Tensor:

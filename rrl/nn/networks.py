@@ -12,9 +12,9 @@ class Recurrent(nn.Module):
     encoder: HistoryEncoder
     head: nn.Module
 
-    def learning_rates(self, rate: float, memory_scale: float) -> list[tuple[nn.Module, float]]:
-        """Each part with its learning rate."""
-        return [(self.encoder, rate * memory_scale), (self.head, rate)]
+    def learning_rates(self, lr: float, memory_scale: float) -> list[tuple[nn.Module, float]]:
+        """The encoder and the head, each with its learning rate."""
+        return [(self.encoder, lr * memory_scale), (self.head, lr)]
 
 
 class Actor(Recurrent):
@@ -32,7 +32,7 @@ class Actor(Recurrent):
 
 
 class QNetwork(Actor):
-    """A Q for each discrete action. It acts by their argmax, so a policy stores it as it does an actor."""
+    """A Q-value for each discrete action. It acts by their argmax, so a `Policy` stores it like an actor."""
 
 
 class PureNetwork(nn.Module):
