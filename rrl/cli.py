@@ -7,27 +7,16 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 
-from rrl.core import (
-    DivergedError,
-    Interrupted,
-    JobsFailed,
-    RankLost,
-    SimulatorCrashed,
-    UserError,
-    require,
-    say,
-    suggest,
-)
+from rrl.core import DivergedError, Interrupted, JobsFailed, RankLost, SimulatorCrashed, UserError, say, suggest
 from rrl.registry import CONFIG_DIR, choices
 
-# Each with its module in rrl.commands.
+# Maps each command to its module in rrl.commands.
 COMMANDS = {name: name for name in ("inspect", "train", "resume", "collect", "export", "report")} | {"eval": "evaluate"}
 
 
 def help_text() -> str:
-    presets = textwrap.fill(
-        ", ".join(choices("env")), 100, initial_indent="  env=    ", subsequent_indent=" " * 10, break_on_hyphens=False
-    )
+    names, indent = ", ".join(choices("env")), " " * 10
+    presets = textwrap.fill(names, 100, initial_indent="  env=    ", subsequent_indent=indent, break_on_hyphens=False)
     groups = {group: ", ".join(choices(group)) for group in ("algo", "model", "logger", "sweep")}
     return (CONFIG_DIR / "help.txt").read_text(encoding="utf-8").format(env=presets, **groups)
 
@@ -40,14 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments[0] == "--version":
         print(f"rrl {version('rrl')}")
         return 0
+    if (command := arguments[0]) not in COMMANDS:
+        return _fail(f"error: There is no command {command!r}. {suggest(command, COMMANDS)}", 2)
     try:
-        command = arguments[0]
-        require(command in COMMANDS, f"There is no command {command!r}. {suggest(command, COMMANDS)}")
         import_module(f"rrl.commands.{COMMANDS[command]}").main(arguments[1:])
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except OSError as error:
-        if error.filename is None:  # not a matter of the user's files
+        if error.filename is None:  # not about one of the user's files, so keep the traceback
             raise
         return _fail(f"error: {error.filename}: {error.strerror}. Check the path and its permissions.", 2)
     except (DivergedError, SimulatorCrashed, RankLost, JobsFailed) as error:
@@ -60,6 +49,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    with suppress(BrokenPipeError):  # Ctrl-C may have ended whatever read our output
+    with suppress(BrokenPipeError):  # Ctrl-C may also have ended the process that reads our output
         say(message)
     return status

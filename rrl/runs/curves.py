@@ -15,12 +15,12 @@ NOT_LOSSES = {"step", "return_mean", "return_std", "normalized_score", "collecte
 
 
 def draw_curves(path: Path, rows: list[dict[str, Any]], data_return: float | None) -> None:
-    """The return across the top, beside the data's, and a small panel for each of the learner's figures."""
+    """The return, with the data's as a reference, across the top, and a small panel for each training metric below."""
     names = list(dict.fromkeys(name for row in rows for name in row if name not in NOT_LOSSES))
-    lines = math.ceil(len(names) / COLUMNS)
-    figure = Figure(figsize=(11, 3.5 + 1.9 * lines))
-    grid = figure.add_gridspec(1 + lines, COLUMNS, height_ratios=[2, *[1] * lines], hspace=0.55, wspace=0.3)
-    figure.subplots_adjust(left=0.07, right=0.97, bottom=0.08 if lines else 0.15, top=0.93)
+    panel_rows = math.ceil(len(names) / COLUMNS)
+    figure = Figure(figsize=(11, 3.5 + 1.9 * panel_rows))
+    grid = figure.add_gridspec(1 + panel_rows, COLUMNS, height_ratios=[2, *[1] * panel_rows], hspace=0.55, wspace=0.3)
+    figure.subplots_adjust(left=0.07, right=0.97, bottom=0.08 if panel_rows else 0.15, top=0.93)
     if "heldout_action_error" in names and not any("return_mean" in row for row in rows):
         _draw_heldout(figure.add_subplot(grid[0, :]), rows)
     else:
@@ -41,11 +41,10 @@ def _series(rows: list[dict[str, Any]], name: str) -> np.ndarray:
 
 
 def _draw_heldout(axes: Axes, rows: list[dict[str, Any]]) -> None:
-    if has_critic := any("td_loss" in row for row in rows):
-        axes.plot(*_series(rows, "heldout_td_loss"), marker="o", label="held-out steps")
-        axes.plot(*_series(rows, "td_loss"), linewidth=0.8, label="steps that are learned from")
-    else:
-        axes.plot(*_series(rows, "heldout_action_error"), marker="o", label="held-out steps")
+    has_critic = any("td_loss" in row for row in rows)
+    axes.plot(*_series(rows, "heldout_td_loss" if has_critic else "heldout_action_error"), "o-", label="held-out steps")
+    if has_critic:
+        axes.plot(*_series(rows, "td_loss"), linewidth=0.8, label="training steps")
     title = f"{'TD' if has_critic else 'Action'} error (there is no simulator to give a return)"
     axes.set(title=title, xlabel="updates", ylim=(0, None))
     axes.legend()

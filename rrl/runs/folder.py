@@ -12,10 +12,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from rrl.core import UserError, load_tensors, require, require_version, save_tensors, shell_argument, write_text
 
-FOLDER_VERSION = 3  # of config.yaml, metrics.jsonl and result.json; the last of them records it
+FOLDER_VERSION = 3  # of config.yaml, metrics.jsonl and result.json; it is stored in result.json
 CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 2
-
-
 NOT_EVALUATED = {"episodes": 0} | dict.fromkeys(("return_mean", "return_std", "normalized_score", "heldout", "fqe"))
 
 
@@ -24,7 +22,7 @@ def data_return(result: dict[str, Any]) -> float | None:
 
 
 def final_figures(result: dict[str, Any]) -> dict[str, float]:
-    """The figures in a result.json that are measured once at the end, and so are not in metrics.jsonl."""
+    """The metrics in a result.json that are measured once at the end, and so are not in metrics.jsonl."""
     return {"fqe_value": estimate["value"]} if (estimate := result.get("fqe")) else {}
 
 
@@ -38,7 +36,7 @@ class RunFolder:
         self.best = self.path / "best.pt"
         self.checkpoint = self.path / "checkpoint.pt"
         self.curves = self.path / "curves.png"
-        self.log = self.path / "output.log"  # of a job that runs beside others
+        self.log = self.path / "output.log"  # the output of a sweep's job, when jobs run in parallel
         self._lock: BaseFileLock | None = None
 
     @classmethod
@@ -49,10 +47,8 @@ class RunFolder:
     def existing(cls, path: str | None) -> "RunFolder":
         require(path, "Name the run: run=FOLDER.")
         folder = cls(str(path))
-        require(
-            folder.config.is_file() and folder.result.is_file(),
-            f"{folder.path} is not a run: it needs config.yaml and result.json. Name the folder that train printed.",
-        )
+        problem = f"{folder.path} is not a run: it needs config.yaml and result.json."
+        require(folder.config.is_file() and folder.result.is_file(), f"{problem} Name the folder that train printed.")
         result = folder.read_result()
         require("device" in result, f"{folder.path} is a job that failed before training: {result.get('error')}.")
         return folder
@@ -65,16 +61,14 @@ class RunFolder:
     def require_unused(self) -> None:
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
         require(nearest.is_dir(), f"{nearest} is a file, so it cannot hold a run. Choose another out.")
-        require(
-            not self.checkpoint.exists(),
-            f"{self.path} already holds a run. Choose another out, or continue it: rrl resume {self.argument}",
-        )
+        advice = f"Choose another out, or continue it: rrl resume {self.argument}"
+        require(not self.checkpoint.exists(), f"{self.path} already holds a run. {advice}")
         for file in (self.config, self.metrics, self.result, self.policy, self.best, self.curves):
             require(not file.exists(), f"{self.path} already holds a run's {file.name}. Choose another out.")
 
     @contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:
-        """Only one process writes a run. The system frees the lock if that process dies."""
+        """Only one process may write a run. The operating system releases the lock if that process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock = self._lock or FileLock(self.path / ".lock")  # one object, so that it can be nested
@@ -101,13 +95,13 @@ class RunFolder:
         return (self.read_result()["dataset"] or {}).get("columns") or {}
 
     def status(self) -> str | None:
-        """None where there is no result to read."""
+        """The status in result.json, or None if that file is missing or unreadable."""
         with suppress(OSError, UserError):
             return self.read_result().get("status")
         return None
 
     def mark_failed(self, cause: str, config: str) -> None:
-        """Also for a job that has written nothing yet."""
+        """Records the failure in result.json. It also works for a job that has written nothing yet."""
         self.path.mkdir(parents=True, exist_ok=True)
         if not self.config.exists():
             write_text(self.config, config)
@@ -126,7 +120,7 @@ class MetricsLog:
     """`metrics.jsonl`: one object for each logged step, and no step twice."""
 
     def __init__(self, path: Path, step: int) -> None:
-        """Keep the rows up to `step`: later ones, and a line that a kill cut short, will be logged again."""
+        """Keep the rows up to `step`. Later rows, and a half-written last line, will be logged again."""
         self.path = path
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
         try:

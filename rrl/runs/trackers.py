@@ -1,9 +1,9 @@
-"""Copies of a run's figures for wandb or TensorBoard. The run folder has them all, so a tracker may fail."""
+"""Sends a run's metrics to wandb or TensorBoard. The run folder has them too, so a tracker's failure is not fatal."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from rrl.core import first_line, install_line, require, say, warn
 from rrl.runs.folder import NOT_EVALUATED, final_figures
@@ -12,29 +12,18 @@ WAIT_SECONDS = 30  # for wandb's server, at the start and at the end
 SUMMARY = ("status", "error", "steps", "env_steps", "seconds", "score_scale", "best", "dataset", *NOT_EVALUATED)
 
 
-class Backend(Protocol):
-    def log(self, step: int, figures: dict[str, float]) -> None: ...
-
-    def close(self, result: dict[str, Any]) -> None: ...
-
-
 class Wandb:
     def __init__(self, folder: Path, settings: dict[str, Any], step: int) -> None:
         import wandb
 
-        def start(**options: Any) -> Any:
-            return wandb.init(
-                **{key: settings["logger"][key] for key in ("entity", "group", "id")},
-                project=settings["logger"]["project"] or os.environ.get("WANDB_PROJECT", "rrl"),
-                name=folder.name,
-                dir=folder,
-                config=settings,
-                reinit="create_new",  # a caller's own run stays open
-                settings=wandb.Settings(
-                    console="off", quiet=True, init_timeout=WAIT_SECONDS, finish_timeout=WAIT_SECONDS
-                ),
-                **options,
-            )
+        options: dict[str, Any] = {"name": folder.name, "dir": folder, "config": settings}
+        options |= {key: settings["logger"][key] for key in ("entity", "group", "id")}
+        options["project"] = settings["logger"]["project"] or os.environ.get("WANDB_PROJECT", "rrl")
+
+        def start(**extra: Any) -> Any:
+            """`reinit="create_new"` leaves a caller's own wandb run open."""
+            quiet = wandb.Settings(console="off", quiet=True, init_timeout=WAIT_SECONDS, finish_timeout=WAIT_SECONDS)
+            return wandb.init(reinit="create_new", settings=quiet, **options, **extra)
 
         if wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
             self.run = start()
@@ -48,9 +37,9 @@ class Wandb:
         else:
             say(f"wandb: {self.run.url}")
 
-    def log(self, step: int, figures: dict[str, float]) -> None:
-        if step >= self.run.step:  # the server may have steps that a kill took from the checkpoint
-            self.run.log(figures, step=step, commit=True)
+    def log(self, step: int, metrics: dict[str, float]) -> None:
+        if step >= self.run.step:  # after a kill, the server may already have steps later than the checkpoint
+            self.run.log(metrics, step=step, commit=True)
 
     def close(self, result: dict[str, Any]) -> None:
         self.run.summary.update({key: result.get(key) for key in SUMMARY})
@@ -61,11 +50,11 @@ class TensorBoard:
     def __init__(self, folder: Path, settings: dict[str, Any], step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        # Readers drop what an earlier process logged after the checkpoint.
+        # purge_step hides whatever an earlier process logged after the checkpoint.
         self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=step and step + 1)
 
-    def log(self, step: int, figures: dict[str, float]) -> None:
-        for name, value in figures.items():
+    def log(self, step: int, metrics: dict[str, float]) -> None:
+        for name, value in metrics.items():
             self.writer.add_scalar(name, value, step)
         self.writer.flush()
 
@@ -74,7 +63,7 @@ class TensorBoard:
         self.writer.close()
 
 
-BACKENDS: dict[str, Callable[[Path, dict[str, Any], int], Backend]] = {"wandb": Wandb, "tensorboard": TensorBoard}
+BACKENDS: dict[str, type[Wandb | TensorBoard]] = {"wandb": Wandb, "tensorboard": TensorBoard}
 
 
 class Tracker:

@@ -33,7 +33,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def device_for_slot(name: str, slot: int) -> str:
-    """The device for the job in a sweep's `slot`: the GPUs take turns, unless `name` picks one."""
+    """The device for the job in a sweep's `slot`: GPUs are assigned round-robin, unless `name` picks one."""
     count = torch.cuda.device_count() if name in ("auto", "cuda") and torch.cuda.is_available() else 0
     return f"cuda:{slot % count}" if count else name
 
@@ -43,13 +43,13 @@ def usable_cores() -> int:
 
 
 def default_threads(small: bool) -> int:
-    """Threads that outnumber the free cores are far slower than one, so leave half, unless Slurm has granted them."""
+    """More threads than free cores are far slower than one thread, so use half the cores, or all of Slurm's grant."""
     share = int(os.environ.get("SLURM_CPUS_PER_TASK") or usable_cores() // 2)
     return 1 if small else max(1, min(4, share, torch.get_num_threads()))
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands each large tensor back to the system, and page faults take a third of an update."""
+    """By default glibc returns each large tensor to the system, and page faults then take a third of an update."""
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it accepts
@@ -58,7 +58,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def compute_context(device: torch.device, threads: int, seed: int) -> Iterator[None]:
-    """Set torch's threads and seeds for a run, and hand the caller's back afterwards."""
+    """Set torch's threads and seeds for a run, and restore the caller's afterwards."""
     keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

@@ -1,6 +1,6 @@
-"""One run in several processes under torchrun. In a lone process, nothing here has any effect.
+"""One run in several processes under torchrun. In a single process, nothing here has any effect.
 
-Every rank draws the same batch and learns from its own rows of it. Means and gradients are pooled,
+Every rank draws the same batch and learns from its own rows of it. Means and gradients are all-reduced,
 so all ranks take the step that one process would take on the whole batch.
 """
 
@@ -18,8 +18,7 @@ from torch import Tensor
 
 from rrl.core import RankLost
 
-PATIENCE = timedelta(days=1)  # the first rank evaluates alone while the others wait; a dead one is noticed at once
-
+TIMEOUT = timedelta(days=1)  # long, because rank 0 evaluates while the others wait; a dead rank is noticed at once
 Value = TypeVar("Value")
 _JOINED = ContextVar("joined", default=False)
 
@@ -47,13 +46,13 @@ def process_group() -> Iterator[None]:
         if launched():
             if not dist.is_initialized():
                 gpus = torch.cuda.is_available() and dist.is_nccl_available()
-                dist.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=PATIENCE)
+                dist.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=TIMEOUT)
                 stack.callback(dist.destroy_process_group)
             stack.callback(_JOINED.reset, _JOINED.set(True))
         if not is_leader():
-            nowhere = stack.enter_context(Path(os.devnull).open("w"))
-            stack.enter_context(redirect_stdout(nowhere))
-            stack.enter_context(redirect_stderr(nowhere))
+            devnull = stack.enter_context(Path(os.devnull).open("w"))
+            stack.enter_context(redirect_stdout(devnull))
+            stack.enter_context(redirect_stderr(devnull))
         yield
 
 
@@ -74,8 +73,8 @@ def weighted_mean(steps: Tensor) -> Callable[[Tensor], Tensor]:
 def maximum(number: int) -> int:
     if count() == 1:
         return number
-    _collective(dist.all_reduce, held := torch.tensor(number), dist.ReduceOp.MAX)
-    return int(held)
+    _collective(dist.all_reduce, result := torch.tensor(number), dist.ReduceOp.MAX)
+    return int(result)
 
 
 def gather(value: Value) -> list[Value]:

@@ -1,20 +1,20 @@
-"""Puts off Ctrl-C and SIGTERM until the loop reaches a point where it can save."""
+"""Defers Ctrl-C and SIGTERM until the loop reaches a point where it can save."""
 
 import signal
 import threading
 from collections.abc import Callable
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any
 
 from rrl.training import ranks
 
 
 class StopRequested(Exception):
-    pass
+    """Raised at a safe point after a signal has arrived."""
 
 
 class Signals:
-    """While entered, the first signal is only noted. A second Ctrl-C stops at once."""
+    """Inside this context, the first signal is only recorded. A second Ctrl-C stops at once."""
 
     def __init__(self, on_first: Callable[[], object] = lambda: None) -> None:
         self.on_first = on_first
@@ -23,14 +23,14 @@ class Signals:
 
     def __enter__(self) -> "Signals":
         if threading.current_thread() is threading.main_thread():  # no other thread may set handlers
-            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+            self._handlers = {number: signal.signal(number, self._record) for number in (signal.SIGINT, signal.SIGTERM)}
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _record(self, number: int, frame: FrameType | None) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
         if not self.received:

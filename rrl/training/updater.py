@@ -1,4 +1,4 @@
-"""How an update is run: its precision, the batch's way to the device, a rank's share, and CUDA graphs."""
+"""How an update is run: precision, copying the batch to the device, splitting it among ranks, and CUDA graphs."""
 
 import math
 from collections.abc import Callable
@@ -9,16 +9,17 @@ from torch import Tensor
 
 from rrl.algos.common import Learner
 from rrl.config import Config
-from rrl.core import require
+from rrl.core import UserError, require
 from rrl.data import Batch, Terms
 from rrl.training import ranks
 from rrl.training.device import seeded
 
-EAGER_UPDATES = 3  # before a graph is captured, so that the optimiser's state and the kernels' plans exist
+EAGER_UPDATES = 3  # run before a graph is captured, so that the optimiser's state and the kernels' plans exist
+BFLOAT16_MIN_WIDTH, BFLOAT16_MAX_FRAMES = 128, 128  # units in a layer, and frames in a slice
 
 
 def require_gpu_for(device: torch.device, keys: list[str]) -> None:
-    """`keys` are those that are switched on."""
+    """Refuses settings that this device cannot run. `keys` are the boolean settings that are switched on."""
     require(ranks.count() == 1 or "train.cuda_graph" not in keys, "train.cuda_graph does not run under torchrun.")
     for key in ("train.cuda_graph", "train.stream"):
         require(device.type == "cuda" or key not in keys, f"{key} needs a GPU. Leave it out.")
@@ -27,7 +28,7 @@ def require_gpu_for(device: torch.device, keys: list[str]) -> None:
 def update_in_precision(learner: Learner, batch: Batch, precision: str) -> dict[str, Tensor]:
     """Weights, gradients, last layers and losses are float32 at either precision."""
     device = batch.mask.device.type
-    # A graph must not keep a cast weight from before it.
+    # The cache is off, because a CUDA graph must not reuse a weight that was cast before its capture.
     with torch.autocast(device, torch.bfloat16, cache_enabled=False) if precision == "bfloat16" else nullcontext():
         return learner.update(batch)
 
@@ -62,7 +63,7 @@ class GraphedUpdate:
         self.stream, self.graph, self.calls = torch.cuda.Stream(device), torch.cuda.CUDAGraph(), 0
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
-        """The figures are overwritten by the next call."""
+        """The returned tensors are overwritten by the next call."""
         self.calls += 1
         with torch.cuda.device(self.device):
             if self.calls <= EAGER_UPDATES:
@@ -92,27 +93,22 @@ class GraphedUpdate:
             group["capturable"] = False  # so that the checkpoint also resumes on a CPU
 
 
-WIDE, SHORT = 128, 128  # units in a layer, and frames in a slice
-
-
 def bfloat16_is_faster(config: Config) -> bool:
     """Narrow layers gain nothing from it, and over a long slice a recurrent cell's rounding errors add up."""
     train, widest = config.train, max(config.model.hidden_size, *config.model.head_sizes)
-    return widest >= WIDE and (train.slice_steps or math.inf) + train.burn_in <= SHORT
+    return widest >= BFLOAT16_MIN_WIDTH and (train.slice_steps or math.inf) + train.burn_in <= BFLOAT16_MAX_FRAMES
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is far slower than float32."""
+    """Whether the hardware supports bfloat16. Emulated bfloat16 is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def pick_precision(wanted: str, device: torch.device, faster: bool) -> str:
-    require(
-        wanted != "bfloat16" or has_bfloat16(device),
-        f"train.precision=bfloat16 needs hardware that this machine's {device} lacks. Use train.precision=auto.",
-    )
+    if wanted == "bfloat16" and not has_bfloat16(device):
+        raise UserError(f"train.precision=bfloat16 needs hardware that {device} lacks here. Use train.precision=auto.")
     if wanted != "auto":
         return wanted
     return "bfloat16" if faster and device.type == "cpu" and has_bfloat16(device) else "float32"

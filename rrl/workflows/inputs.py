@@ -18,12 +18,12 @@ from rrl.policy import Exploration, load_policy
 from rrl.runs import RunFolder
 from rrl.training import compute_context, pick_device
 
-BEHAVIOR = Path(__file__).parents[1] / "play" / "halfcheetah_medium.pt"  # made by scripts/halfcheetah_behavior.py
+BEHAVIOR_FILE = Path(__file__).parents[1] / "play" / "halfcheetah_medium.pt"  # from scripts/halfcheetah_behavior.py
 LOCAL_EPISODES, LOCAL_ENVS = 1_000, 50
 
 
 def open_inputs(config: Config) -> tuple[Dataset | None, gym.Env | None]:
-    """The data and a closed simulator for a run, each if there is one."""
+    """A run's data set and its simulator, either of which may be None. The simulator is already closed."""
     env, missing = None, None
     if config.env.id is not None:
         try:
@@ -39,7 +39,7 @@ def open_inputs(config: Config) -> tuple[Dataset | None, gym.Env | None]:
         say(note)
     recorded = dataset.env_id if dataset else None
     if missing:
-        # The id that the data itself records is no typing mistake.
+        # An id that the data itself records cannot be a typo, so training goes on without that simulator.
         if str(config.env.id).split(":")[-1] != recorded:
             raise UserError(str(missing)) from missing
         warn(f"Evaluation is off, because {missing}")
@@ -59,7 +59,7 @@ def _needs_rewards(config: Config) -> str | None:
 
 
 def optional_simulator(config: EnvConfig) -> gym.Env | None:
-    """A closed simulator for its spaces and time limit, where one can be had."""
+    """A closed simulator to read spaces and the time limit from, or None if it is not available."""
     if config.id is None:
         return None
     try:
@@ -71,35 +71,31 @@ def optional_simulator(config: EnvConfig) -> gym.Env | None:
 
 
 def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None) -> Dataset:
-    """A `learner`, if one is named, needs rewards."""
+    """`learner` names the setting that needs rewards, if any does. Data without rewards is then refused."""
     name = str(config.dataset)
     if absolute_name(name) == HALFCHEETAH_LOCAL:
         generate_halfcheetah()
     dataset = load_dataset(name, time_limit(env), config.columns, config.ends)
-    if learner:
-        require(
-            dataset.has_rewards,
+    if learner and not dataset.has_rewards:
+        raise UserError(
             f"{learner} needs rewards, and {name} has no reward column. Add one, or name it: env.columns.reward=NAME.\n"
-            f"Its unused columns are: {listing(dataset.columns.get('ignored', [])) or 'none'}. "
-            "Without rewards, algo=bc can still copy the behaviour, and online.data_share=0 lets a simulator "
-            "fine-tune that copy.",
+            f"Its unused columns are: {listing(dataset.columns.get('ignored', [])) or 'none'}. Without rewards, "
+            "algo=bc can still clone the behaviour, and online.data_share=0 lets a simulator fine-tune that clone."
         )
-    if env and not isinstance(env.observation_space, gym.spaces.Box):  # a bare number keeps the table's axis
+    if env and not isinstance(env.observation_space, gym.spaces.Box):  # with a Box, a scalar keeps its shape [1]
         return dataset.shaped_as(map_parts(np.shape, zero_observation(env.observation_space)))
     return dataset
 
 
 def require_same_columns(dataset: Dataset, trained: RunFolder) -> None:
     """The same columns in another order would fit every shape, and be silently wrong."""
-    before = trained.data_columns()
     for role in ("observation", "action"):
-        ours, theirs = (
-            [normalize_name(name) for name in columns.get(role, [])] for columns in (dataset.columns, before)
-        )
-        if ours and theirs and ours != theirs:
-            shown = f"The run's {role} columns were {listing(theirs)}, and these are {listing(ours)}."
-            moved = any(a != b and a in theirs for a, b in zip(ours, theirs, strict=False))
-            require(not moved, f"{shown}\nThey are in another order: list them in the run's, in env.columns.{role}.")
+        current = [normalize_name(name) for name in dataset.columns.get(role, [])]
+        stored = [normalize_name(name) for name in trained.data_columns().get(role, [])]
+        if current and stored and current != stored:
+            shown = f"The run's {role} columns were {listing(stored)}, and these are {listing(current)}."
+            moved = any(a != b and a in stored for a, b in zip(current, stored, strict=False))
+            require(not moved, f"{shown}\nThey are in another order: list the run's order in env.columns.{role}.")
             warn(f"{shown} They are matched in that order.")
 
 
@@ -108,7 +104,7 @@ def generate_halfcheetah() -> None:
 
     def write(folder: Path) -> None:
         with compute_context(pick_device("cpu"), 1, 0), open_simulators("HalfCheetah-v5", {}, LOCAL_ENVS) as envs:
-            seeds = range(LOCAL_EPISODES)
-            record_episodes(folder, HALFCHEETAH_LOCAL, load_policy(BEHAVIOR), envs, seeds, Exploration(sampled=True))
+            policy, seeds = load_policy(BEHAVIOR_FILE), range(LOCAL_EPISODES)
+            record_episodes(folder, HALFCHEETAH_LOCAL, policy, envs, seeds, Exploration(sampled=True))
 
     ensure_dataset(HALFCHEETAH_LOCAL, write)

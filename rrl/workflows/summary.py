@@ -1,4 +1,4 @@
-"""What a person reads at the start and the end of a run."""
+"""The summaries that are printed at the start and the end of a run."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from rrl.registry import ALGORITHMS, MEMORIES
 from rrl.runs import RunFolder
 from rrl.training import Evaluator, Task, ranks
 
-FAR_BELOW = 0.2  # of the size of the data's return
+FAR_BELOW = 0.2  # as a fraction of the absolute value of the data's return
 
 
 def print_start(config: Config, task: Task, holds_out: bool) -> None:
@@ -24,9 +24,7 @@ def print_start(config: Config, task: Task, holds_out: bool) -> None:
         rows["data"] = f"{data['id']}: {counts}, {rewards}"
         rows |= {f"  {role}": listing(names) for role, names in data.get("columns", {}).items() if names}
     if holds_out:
-        rows["held out"] = (
-            f"about {config.eval.holdout:.0%} of the data, to show errors on; eval.holdout=0 learns from all"
-        )
+        rows["held out"] = f"about {config.eval.holdout:.0%} of the data, for validation; eval.holdout=0 trains on all"
     if config.is_online:
         steps = config.train.env_steps or config.online.env_steps_for(config.train.steps)
         rows["online"] = f"{steps:,} steps in {config.env.num_envs} of {config.env.id}"
@@ -75,6 +73,6 @@ def print_result(config: Config, task: Task, result: dict[str, Any]) -> None:
 
 
 def is_far_below_data(result: dict[str, Any]) -> bool:
-    """By a fifth of the data's return, and by more than sampling error explains."""
+    """Whether the return is below the data's by more than `FAR_BELOW`, and by more than sampling error explains."""
     logged, two_standard_errors = result["dataset"]["return_mean"], 2 * result["return_std"] / result["episodes"] ** 0.5
     return bool(logged - result["return_mean"] > max(FAR_BELOW * abs(logged), two_standard_errors))
