@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 
-from rrl.core import DivergedError, Interrupted, JobsFailed, RankLost, SimulatorCrashed, UserError, say, suggest
+from rrl.core import DivergedError, Interrupted, JobsFailed, RankLost, SimulatorCrashed, UserError, print_note, suggest
 from rrl.registry import CONFIG_DIR, choices
 
 # Maps each command to its module in rrl.commands.
@@ -50,5 +50,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _fail(message: str, status: int) -> int:
     with suppress(BrokenPipeError):  # Ctrl-C may also have ended the process that reads our output
-        say(message)
+        print_note(message)
     return status

@@ -111,7 +111,7 @@ class Policy:
             if isinstance(observation, Mapping):
                 raise ValueError(f"The observation is a dict, but this policy takes an array {shapes}.")
             return np.asarray(observation, dtype=np.float64)
-        parts = flatten(observation, whole=shapes)
+        parts = flatten(observation, leaves=shapes)
         if missing := [name for name in shapes if name not in parts]:
             raise ValueError(f"The observation has no part {missing[0]}. This policy takes {shapes}.")
         return {name: np.asarray(parts[name], dtype=np.float64) for name in shapes}

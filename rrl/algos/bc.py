@@ -7,7 +7,7 @@ from torch import nn
 
 from rrl.algos.common import ActorConfig, Learner, register_algorithm
 from rrl.config import ModelConfig, TaskInfo
-from rrl.data import Batch, Scales, Spec, Terms
+from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import cloning_losses, masked_mean
 from rrl.nn import Actor
 
@@ -29,7 +29,7 @@ class BC(Learner[BCConfig]):
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         return self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale)
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         output = self.actor(batch)[:, :-1]  # [B, T, 2A], or the logits [B, T, size]
         if not self.spec.discrete:
             return cloning_losses(output, batch.actions, batch.mask), {}

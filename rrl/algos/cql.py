@@ -13,7 +13,7 @@ from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
 from rrl.algos.dqn import DQN
 from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
 from rrl.core import UserError
-from rrl.data import Batch, Scales, Spec, Terms
+from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
 from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
 from rrl.nn import Actor, Critic, greedy_action, mlp, sample_actions
@@ -55,7 +55,7 @@ class CQLConfig(ActorConfig, CriticConfig):
         return f"staying closer to the data: algo.penalty_weight={5 * self.penalty_weight or 1:g}{imitation}"
 
 
-def penalty_terms(penalty: Tensor, lagrange: Multiplier, config: CQLConfig) -> tuple[Terms, Terms]:
+def penalty_terms(penalty: Tensor, lagrange: Multiplier, config: CQLConfig) -> tuple[Scalars, Scalars]:
     losses, metrics = {"penalty_loss": config.penalty_weight * lagrange() * penalty}, {"penalty": penalty}
     if config.lagrange_threshold is not None:
         losses["lagrange_loss"], metrics["lagrange"] = lagrange.loss(penalty - config.lagrange_threshold), lagrange()
@@ -81,14 +81,14 @@ class CQL(Learner[CQLConfig]):
         actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
         return [*actor, (self.temperature, actor_lr), *critic, (self.lagrange, critic_lr), (self.behavior, critic_lr)]
 
-    def after_step(self, figures: Terms) -> None:
+    def after_step(self, metrics: Scalars) -> None:
         polyak_update(self.target, self.critic, self.config.tau)
         self.temperature.keep_in_range()
         self.lagrange.keep_in_range()
         if self.config.imitation:
-            self.behavior_error.lerp_(figures["behavior_loss"], ERROR_SMOOTHING)
+            self.behavior_error.lerp_(metrics["behavior_loss"], ERROR_SMOOTHING)
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         config, mask = self.config, batch.mask
         features = self.actor.encoder.encode(batch)  # [B, T+1, F]
         pi = self.actor.head(features)  # [B, T+1, 2A]
@@ -175,11 +175,11 @@ class DiscreteCQL(DQN):
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         return [*super().learning_rates(), (self.lagrange, self.config.critic_lr)]
 
-    def after_step(self, figures: Terms) -> None:
-        super().after_step(figures)
+    def after_step(self, metrics: Scalars) -> None:
+        super().after_step(metrics)
         self.lagrange.keep_in_range()
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         all_q, choices = self.critic(batch), self.spec.choices  # [B, T+1, size]
         td_losses, td_metrics = self.td_terms(batch, all_q)
         # The logsumexp over all combinations of branches is the sum of the branches' own.

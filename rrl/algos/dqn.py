@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rrl.algos.common import CriticConfig, Learner, MultiStepConfig, register_algorithm
 from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, setting
-from rrl.data import Batch, Scales, Spec, Terms
+from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import double_q_value, masked_mean, multi_step_target, td_loss
 from rrl.nn import Actor, QNetwork
 
@@ -36,13 +36,15 @@ class DQN(Learner[Any]):
     def explorer(self) -> Actor:
         return self.critic
 
-    def after_step(self, figures: Terms) -> None:
+    def after_step(self, metrics: Scalars) -> None:
         polyak_update(self.target, self.critic, self.config.tau)
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         return self.td_terms(batch, self.critic(batch), self.config.n_step, self.config.td_lambda)
 
-    def td_terms(self, batch: Batch, all_q: Tensor, n_step: int = 1, lam: float | None = None) -> tuple[Terms, Terms]:
+    def td_terms(
+        self, batch: Batch, all_q: Tensor, n_step: int = 1, lam: float | None = None
+    ) -> tuple[Scalars, Scalars]:
         """From the critic's `all_q` `[B, T+1, size]`. An action's Q is the sum over its branches."""
         choices, mask = self.spec.choices, batch.mask
         q = torch.stack(choices.scores_at(all_q[:, :-1], batch.actions)).sum(0)  # [B, T]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rrl.algos.common import ActorConfig, CriticConfig, Learner, register_algorithm
 from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import ModelConfig, TaskInfo, setting
-from rrl.data import Batch, Scales, Spec, Terms
+from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, cloning_losses, expectile_loss, masked_mean, masked_mse, td_loss, td_target
 from rrl.nn import Actor, Critic, mlp
 
@@ -46,11 +46,11 @@ class IQL(Learner[IQLConfig]):
         actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
         return [*actor, *critic, (self.value, critic_lr), (self.behavior, critic_lr)]
 
-    def after_step(self, figures: Terms) -> None:
+    def after_step(self, metrics: Scalars) -> None:
         polyak_update(self.target, self.critic, self.config.tau)
-        self.behavior_error.lerp_(figures["behavior_loss"], ERROR_SMOOTHING)
+        self.behavior_error.lerp_(metrics["behavior_loss"], ERROR_SMOOTHING)
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         """Q is evaluated only at logged actions."""
         config, logged, mask = self.config, batch.actions[:, :, None], batch.mask
         q = self.critic.head(self.critic.encoder.encode(batch)[:, :-1], logged).squeeze(-1)  # [2, B, T]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rrl.algos.common import ActorConfig, Learner, MultiStepConfig, register_algorithm
 from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
 from rrl.config import ModelConfig
-from rrl.data import Batch, Scales, Spec, Terms
+from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, multi_step_target, td_loss, td_target
 from rrl.nn import Actor, Critic, sample_actions
 
@@ -35,11 +35,11 @@ class SAC(Learner[SACConfig]):
         actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
         return [(self.temperature, actor_lr), *actor, *critic]
 
-    def after_step(self, figures: Terms) -> None:
+    def after_step(self, metrics: Scalars) -> None:
         polyak_update(self.target, self.critic, self.config.tau)
         self.temperature.keep_in_range()
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         actions, log_prob = sample_actions(self.actor(batch), 1)  # [B, T+1, 1, A], [B, T+1, 1]
         history = self.critic.head.project(self.critic.encoder.encode(batch)[:, :-1])  # [2, B, T, W]
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]

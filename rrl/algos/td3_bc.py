@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rrl.algos.common import ActorConfig, CriticConfig, Learner, default_imitation, register_algorithm
 from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, setting
-from rrl.data import Batch, Scales, Spec, Terms
+from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
 from rrl.nn import Actor, Critic, action_std, greedy_action, mlp
 
@@ -48,11 +48,11 @@ class TD3BC(Learner[TD3BCConfig]):
         actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
         return [*actor, *critic, (self.behavior, critic_lr)]
 
-    def after_step(self, figures: Terms) -> None:
+    def after_step(self, metrics: Scalars) -> None:
         polyak_update(self.target, self.critic, self.config.tau)
-        self.behavior_error.lerp_(figures["behavior_loss"], ERROR_SMOOTHING)
+        self.behavior_error.lerp_(metrics["behavior_loss"], ERROR_SMOOTHING)
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         config, mask = self.config, batch.mask
         features = self.actor.encoder.encode(batch)  # [B, T+1, F]
         pi = self.actor.head(features)

@@ -89,7 +89,7 @@ def _targets(batch: Batch, spec: Spec, scales: Scales) -> list[Tensor]:
     rows, steps = batch.mask.shape
     at = torch.arange(rows)[:, None], batch.burn_in[:, None] + torch.arange(steps + 1)
     frames = {name: part[at] for name, part in named_parts(batch.observations).items() if name not in spec.images}
-    parts = [frames[name].reshape(rows, steps + 1, -1) for name in spec.numbers]
+    parts = [frames[name].reshape(rows, steps + 1, -1) for name in spec.vector_sizes]
     numbers = torch.cat([torch.empty(rows, steps + 1, 0), *parts], -1)
     one_hots = [OneHot(entries)(frames[name][:, 1:].flatten(0, 1)) for name, entries in spec.labels.items()]
     labels = [one_hot.unflatten(0, (rows, steps)) for one_hot in one_hots]

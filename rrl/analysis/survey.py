@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrl.analysis.memory_probe import Errors
-from rrl.core import atomic_write, listing, warn
+from rrl.core import atomic_write, format_names, warn
 from rrl.core.observations import named_parts
 from rrl.data import Dataset, Episodes, Spec, row_blocks
 
@@ -28,14 +28,14 @@ def _min_mean_max(values: np.ndarray) -> dict[str, float]:
 def survey(dataset: Dataset, spec: Spec) -> dict[str, Any]:
     episodes = dataset.episodes
     ranges = dict(_ranges(dataset, spec))
-    if constant := [name for name, figures in ranges.items() if figures["min"] == figures["max"]]:
-        warn(f"These columns are constant, so nothing can be learned of their effect: {listing(constant)}.")
+    if constant := [name for name, stats in ranges.items() if stats["min"] == stats["max"]]:
+        warn(f"These columns are constant, so nothing can be learned of their effect: {format_names(constant)}.")
     action_counts, terminated = None, int(episodes.ends_terminated.sum())
     if spec.discrete and episodes.actions.size == len(episodes.actions):
         labels, counts = (part.tolist() for part in np.unique(episodes.actions, return_counts=True))
         action_counts = dict(zip(map(str, labels), counts, strict=True))
         if unused := [str(label) for label in getattr(spec.actions, "labels", ()) if label not in labels]:
-            warn(f"These actions are never taken, so nothing can be learned of them: {listing(unused)}.")
+            warn(f"These actions are never taken, so nothing can be learned of them: {format_names(unused)}.")
     _warn_of_jumps(episodes)
     ends = {"terminated": terminated, "truncated": len(episodes.lengths) - terminated}
     return {

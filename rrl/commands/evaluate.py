@@ -10,7 +10,7 @@ from typing import Any
 
 from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
-from rrl.core import aligned_rows, require, say
+from rrl.core import aligned_rows, print_note, require
 from rrl.envs import make_env
 from rrl.evaluation import METHODS
 from rrl.play import episode_seeds, video
@@ -59,10 +59,10 @@ def _evaluate(values: dict[str, Any]) -> tuple[dict[str, Any], type[Method]]:
 def _film(policy: Policy, config: Config, task: Task, path: Path) -> None:
     """Records the evaluation's first episode, in a simulator of its own."""
     modes = task.env.metadata.get("render_modes", ()) if task.env else ()
-    require("rgb_array" in modes, f"{config.env.id} draws no pictures to film.")
+    require("rgb_array" in modes, f"{config.env.id} renders no images, so no video can be recorded.")
     with (
         compute_context(task.device, 1, config.seed),
         make_env(str(config.env.id), config.env.kwargs | {"render_mode": "rgb_array"}) as env,
     ):
-        video.film(policy, env, episode_seeds(config.seed, 1)[0], path)
-    say(f"The first episode is in {path}")
+        video.record_video(policy, env, episode_seeds(config.seed, 1)[0], path)
+    print_note(f"The first episode is in {path}")

@@ -14,7 +14,7 @@ from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
 from rrl.config.check import check
 from rrl.config.compose import Composer
-from rrl.core import aligned_rows, collect_warnings, listing, require, warn
+from rrl.core import aligned_rows, collect_warnings, format_names, require, warn
 from rrl.core.observations import map_parts
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.readers.in_memory import saved_data
@@ -98,13 +98,13 @@ def _inspect(config: Config, picture: Path) -> dict[str, Any]:
 
 
 def _text(report: dict[str, Any]) -> str:
-    def span(figures: dict[str, float]) -> str:
-        return "{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**figures)
+    def span(stats: dict[str, float]) -> str:
+        return "{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**stats)
 
     ends = "{terminated:,} terminated, {truncated:,} truncated; {with_final_observation:,} have a final observation"
     counts = [f"{label} ({count / report['steps']:.0%})" for label, count in (report["action_counts"] or {}).items()]
     verdict = {True: "yes", False: "no", None: "the data is too small or too constant to tell"}[report["memory_helps"]]
-    figures = {
+    stats = {
         "data": str(report["dataset"]),
         "episodes": f"{report['episodes']:,}",
         "steps": f"{report['steps']:,}",
@@ -112,16 +112,16 @@ def _text(report: dict[str, Any]) -> str:
         "returns": span(report["returns"]) if report["returns"] else "none",
         "ends": ends.format(**report["ends"]),
         "state_shape": str(report["state_shape"]),
-        "actions": report["action_type"] + (f": {listing(counts)}" if counts else ""),
+        "actions": report["action_type"] + (f": {format_names(counts)}" if counts else ""),
         "picture": report["picture"],
     }
-    columns = {role: listing(names) for role, names in report["columns"].items() if names}
+    columns = {role: format_names(names) for role, names in report["columns"].items() if names}
     ranges = {name: span(stats) for name, stats in list(report["ranges"].items())[:MAX_RANGES]}
     ranges_title = f"Ranges, the first {MAX_RANGES}" if len(report["ranges"]) > MAX_RANGES else "Ranges"
     error = "{without_history:.1%} of its variance is unexplained by the frame, and {with_history:.1%} by the history"
     memory = {name.replace("_", " "): error.format(**errors) for name, errors in report["memory"].items()}
     tables = {"Columns": columns, ranges_title: ranges}
-    sections = [aligned_rows(figures), *(f"{title}\n{aligned_rows(rows)}" for title, rows in tables.items() if rows)]
+    sections = [aligned_rows(stats), *(f"{title}\n{aligned_rows(rows)}" for title, rows in tables.items() if rows)]
     sections.append(f"Does memory help here? {verdict.capitalize()}.\n{aligned_rows(memory)}".strip())
     if report["notes"]:
         sections.append("\n".join(["How it was read", *report["notes"]]))

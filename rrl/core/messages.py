@@ -12,14 +12,14 @@ from rrl.core.errors import require
 _COLLECTED: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
 
 
-def say(message: str) -> None:
+def print_note(message: str) -> None:
     """Print to standard error without breaking a progress bar."""
     tqdm.write(message, file=sys.stderr)
 
 
 def warn(message: str) -> None:
     if (collected := _COLLECTED.get()) is None:
-        say(f"warning: {message}")
+        print_note(f"warning: {message}")
     else:
         collected.append(message)
 

@@ -23,14 +23,14 @@ def map_parts(function: Callable[..., Any], *values: Any) -> Any:
     return function(*values)
 
 
-def flatten(nested: Any, whole: Container[str] = (), name: str = "") -> dict[str, Any]:
-    """The leaves of nested mappings and tuples, by dotted name. Entries named in `whole` are not flattened further."""
-    if name in whole or not isinstance(nested, Mapping | tuple | list):
+def flatten(nested: Any, leaves: Container[str] = (), name: str = "") -> dict[str, Any]:
+    """The leaves of nested mappings and tuples, by dotted name. Entries named in `leaves` are not flattened further."""
+    if name in leaves or not isinstance(nested, Mapping | tuple | list):
         return {name: nested}
-    leaves: dict[str, Any] = {}
+    flat: dict[str, Any] = {}
     for key, inner in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
-        leaves |= flatten(inner, whole, f"{name}.{key}" if name else str(key))
-    return leaves
+        flat |= flatten(inner, leaves, f"{name}.{key}" if name else str(key))
+    return flat
 
 
 def image_layout(shape: Shape, dtype: np.dtype) -> str | None:

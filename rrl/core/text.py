@@ -15,7 +15,7 @@ def suggest(word: str, choices: Iterable[str], help_command: str | None = None) 
     return f"`{help_command}` lists them." if help_command else f"Choose from: {', '.join(options)}."
 
 
-def listing(names: Sequence[str], most: int = 12) -> str:
+def format_names(names: Sequence[str], most: int = 12) -> str:
     shown = [name.strip()[:40] or "(no name)" for name in names[:most]]
     return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 

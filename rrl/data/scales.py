@@ -30,7 +30,7 @@ class Scales:
     pixels: dict[str, Tensor] = field(default_factory=dict)  # by image, [2, C]: each channel's mean and std
 
     @staticmethod
-    def neutral(spec: Spec) -> "Scales":
+    def identity(spec: Spec) -> "Scales":
         """Identity scales, for when there is no data yet or the real ones will be loaded with the weights."""
         return Scales(torch.zeros(spec.state_size), torch.ones(spec.state_size), torch.ones(spec.state_size), 0, 1, 0)
 
@@ -43,7 +43,7 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
         return np.asarray(stored[name][rows] if isinstance(stored, dict) else spec.visible(stored[rows]), np.float64)
 
     def frames(rows: np.ndarray) -> np.ndarray:
-        parts = [visible(rows, name).reshape(len(rows), -1) for name in spec.numbers]
+        parts = [visible(rows, name).reshape(len(rows), -1) for name in spec.vector_sizes]
         return np.concatenate([np.empty((len(rows), 0)), *parts], 1)
 
     def pixels(name: str, rows: np.ndarray) -> torch.Tensor:

@@ -19,7 +19,7 @@ Frames: TypeAlias = Tensor | dict[str, Tensor]
 SMALL_TASK = 10  # the largest observation size (hidden entries included) plus action size of a small task
 Carry: TypeAlias = dict[str, Tensor]
 """The recurrent hidden state, and anything else a policy keeps between steps. Batch axes come first."""
-Terms: TypeAlias = dict[str, Tensor]
+Scalars: TypeAlias = dict[str, Tensor]
 """Scalar losses or metrics, by name."""
 
 
@@ -54,7 +54,7 @@ class Spec:
         return shapes.get("", shapes)
 
     @cached_property
-    def numbers(self) -> dict[str, int]:
+    def vector_sizes(self) -> dict[str, int]:
         """The parts that hold plain numbers, and the size of each."""
         shapes = named_parts(self.frame_shape).items()
         return {name: math.prod(shape) for name, shape in shapes if name not in self.labels | self.images}
@@ -62,7 +62,7 @@ class Spec:
     @property
     def state_size(self) -> int:
         """How many plain numbers a frame has, not counting labels and images."""
-        return sum(self.numbers.values())
+        return sum(self.vector_sizes.values())
 
     @property
     def is_small(self) -> bool:

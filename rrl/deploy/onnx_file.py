@@ -120,8 +120,8 @@ def _random_observations(step: _Step, rng: np.random.Generator) -> Iterator[dict
     numbers = mean + std * rng.normal(size=(CHECK_ROWS, len(mean)))
     for _ in range(CHECK_STEPS):
         numbers = numbers + change * rng.normal(size=numbers.shape)
-        pieces = np.split(numbers, np.cumsum(list(spec.numbers.values()), dtype=int), 1)
-        numeric, parts = dict(zip(spec.numbers, pieces, strict=False)), {}
+        pieces = np.split(numbers, np.cumsum(list(spec.vector_sizes.values()), dtype=int), 1)
+        numeric, parts = dict(zip(spec.vector_sizes, pieces, strict=False)), {}
         for name, shape in named_parts(spec.frame_shape).items():
             if name in spec.labels:
                 starts, counts = np.array(spec.labels[name]).T

@@ -38,7 +38,7 @@ def label_ranges(space: gym.Space) -> np.ndarray | None:
 
 def copy_observation(observation: Any, parts: Mapping[str, gym.Space]) -> Observation:
     """Copy an observation, because a simulator may reuse its arrays. A nested one is flattened into `parts`."""
-    given, copies = flatten(observation, whole=parts), {}
+    given, copies = flatten(observation, leaves=parts), {}
     for name, space in parts.items():
         require(name in given, f"The simulator's observation lacks {name}, which its observation_space has.")
         copies[name] = np.array(given[name])

@@ -61,10 +61,10 @@ class Worker(gym.Env):
 
 
 @contextmanager
-def open_simulators(env_id: str, kwargs: dict[str, Any], count: int, apart: bool = False) -> Iterator[list[gym.Env]]:
-    """Create `count` simulators. With `apart`, each runs in its own process."""
+def open_simulators(env_id: str, kwargs: dict[str, Any], count: int, isolated: bool = False) -> Iterator[list[gym.Env]]:
+    """Create `count` simulators. With `isolated`, each runs in its own process."""
     with ExitStack() as stack:
-        envs = [stack.enter_context((Worker if apart else make_env)(env_id, kwargs)) for _ in range(count)]
+        envs = [stack.enter_context((Worker if isolated else make_env)(env_id, kwargs)) for _ in range(count)]
         for env in envs:
             if isinstance(env, Worker):
                 env.wait_until_ready()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from rrl.algos.common import Learner
-from rrl.data import Batch, Spec, Terms
+from rrl.data import Batch, Scalars, Spec
 from rrl.data.replay import ReplayBuffer
 from rrl.losses import masked_mean
 from rrl.nn import deterministic_action
@@ -29,7 +29,7 @@ class HeldOutEvaluator(Evaluator):
         names = [name for name in ("td_loss", "action_error") if name in errors[0]]
         return {f"heldout_{name}": float(torch.stack([row[name] for row in errors]).mean()) for name in names}
 
-    def _errors(self, batch: Batch) -> Terms:
+    def _errors(self, batch: Batch) -> Scalars:
         spec = self.learner.spec
         actions = deterministic_action(spec, self.learner.explorer()(batch)[:, :-1])
         errors = (actions != batch.actions).float() if spec.discrete else (actions - batch.actions).square()

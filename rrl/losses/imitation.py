@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from rrl.data import Terms
+from rrl.data import Scalars
 from rrl.losses.masked import masked_mean, same_shape
 from rrl.nn import action_std, greedy_action
 
@@ -12,7 +12,7 @@ MIN_ERROR = 1e-3
 ERROR_SMOOTHING = 0.01  # the step size of the moving average of the error that `imitation_weight` takes
 
 
-def cloning_losses(output: Tensor, actions: Tensor, mask: Tensor, weights: Tensor | float = 1.0) -> Terms:
+def cloning_losses(output: Tensor, actions: Tensor, mask: Tensor, weights: Tensor | float = 1.0) -> Scalars:
     """Fits an actor's `output` `[*steps, 2A]` to `actions` `[*steps, A]`, with `weights` `[*steps]`.
 
     It uses least squares: a likelihood would spend the network's capacity on the easiest steps, and is infinite at an

@@ -80,7 +80,7 @@ class HistoryEncoder(nn.Module):
         inputs += self.uses_previous_step + sum(part.size for part in parts)
         self.memory: Memory = MEMORIES.get(model.name).module(inputs, model)
         self.output_size = inputs + self.memory.output_size
-        self.set_scales(scales or Scales.neutral(spec))
+        self.set_scales(scales or Scales.identity(spec))
 
     def set_scales(self, scales: Scales) -> None:
         for name in SCALE_NAMES:
@@ -136,7 +136,7 @@ class HistoryEncoder(nn.Module):
 
     def _numbers(self, frames: Frames, *leading: int) -> Tensor:
         """The numeric entries of all parts (not labels or images), as `[*leading, state_size]`."""
-        parts = [named_parts(frames)[name].reshape(*leading, size) for name, size in self.spec.numbers.items()]
+        parts = [named_parts(frames)[name].reshape(*leading, size) for name, size in self.spec.vector_sizes.items()]
         return torch.cat(parts, -1) if parts else self.frame_mean.expand(*leading, 0)
 
     def _previous_step(self, numbers: Tensor, numbers_before: Tensor, actions: Tensor) -> Tensor:

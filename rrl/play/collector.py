@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from rrl.config import OnlineConfig
-from rrl.core import say
+from rrl.core import print_note
 from rrl.data import Episodes
 from rrl.data.replay import RingBuffer
 from rrl.nn import Actor
@@ -31,17 +31,17 @@ class Collector:
     def attach(self, explorer: Actor) -> None:
         """Act with this network from now on. Running episodes continue, but their carry is reset."""
         running = self.player.running if self.steps else {}
-        self.player = Player(Policy.of(explorer), self.envs, self._seeds(), keep=False)
+        self.player = Player(Policy.of(explorer), self.envs, self._seeds(), record=False)
         self.player.running = running
 
     def warm_up(self, on_step: Callable[[], object]) -> Episodes:
         """Collect the steps that come before the first update, and return them."""
         episodes: dict[int, RunningEpisode] = {}
-        self.player.keep = True
+        self.player.record = True
         while self.steps < max(1, self.config.warmup or 0):
             on_step()
             episodes |= {id(episode): episode for episode in self._step()}
-        self.player.keep = False
+        self.player.record = False
         return to_logged_episodes(list(episodes.values()))
 
     def play_until(self, steps: int, explorer: Actor) -> None:
@@ -58,7 +58,7 @@ class Collector:
         episodes = self.player.step(self._exploration())
         for row, episode in episodes.items():
             if len(episode.rewards) == 1:
-                self.ring.begin(row, episode.observations[0])
+                self.ring.start_episode(row, episode.observations[0])
             self.ring.add(row, episode.actions[-1], episode.rewards[-1], episode.terminated, episode.observations[-1])
             if episode.over:
                 self.returns.append(sum(episode.rewards))
@@ -91,7 +91,7 @@ class Collector:
         """A simulator cannot be saved, so each is restored by replaying its episode's seed and actions."""
         self.ring.load_state_dict(state["ring"])
         (self.steps, self.episodes, self.returns), self.player.carry = state["counts"], state["carry"]
-        running, lost, self.player.keep = self.player.running, 0, True
+        running, lost, self.player.record = self.player.running, 0, True
         for row, (seed, actions) in state["games"].items():
             self.player.start({row: seed})
             for action in actions.numpy():
@@ -101,6 +101,6 @@ class Collector:
             if not episode or not self.ring.ends_with(row, episode.observations, episode.rewards):
                 running.pop(row, None)
                 lost += 1
-        self.player.keep = False
+        self.player.record = False
         if lost:
-            say(f"The simulator did not repeat itself, so {lost} running episodes end where they were saved.")
+            print_note(f"The simulator did not repeat itself, so {lost} running episodes end where they were saved.")

@@ -38,7 +38,7 @@ def stack_observations(observations: Sequence[Observation]) -> Observation:
 
 
 def to_logged_episodes(episodes: Sequence[RunningEpisode]) -> Episodes:
-    """Converts episodes that were played with `keep=True`, and so have all their observations."""
+    """Converts episodes that were played with `record=True`, and so have all their observations."""
     lengths = np.array([len(episode.rewards) for episode in episodes])
     terminated = np.zeros(lengths.sum(), dtype=bool)
     terminated[lengths.cumsum() - 1] = [episode.terminated for episode in episodes]
@@ -55,9 +55,9 @@ def step_limit(env: gym.Env) -> int:
 class Player:
     """Steps several simulators. An idle one is reset with the next seed; with no autoreset, every step is real."""
 
-    def __init__(self, policy: Policy, envs: Sequence[gym.Env], seeds: Iterator[int], keep: bool = True) -> None:
-        """Without `keep`, an episode holds only its last two observations."""
-        self.policy, self.envs, self.seeds, self.keep = policy, envs, seeds, keep
+    def __init__(self, policy: Policy, envs: Sequence[gym.Env], seeds: Iterator[int], record: bool = True) -> None:
+        """Without `record`, an episode holds only its last two observations."""
+        self.policy, self.envs, self.seeds, self.record = policy, envs, seeds, record
         self.parts, self.limit = leaf_spaces(envs[0].observation_space), step_limit(envs[0])
         self.carry = policy.initial_carry(len(envs))
         self.running: dict[int, RunningEpisode] = {}  # by the simulator's index
@@ -94,7 +94,7 @@ class Player:
             episode.capped = not (terminated or truncated) and len(episode.rewards) >= self.limit
             episode.terminated, episode.truncated = bool(terminated), bool(truncated) or episode.capped
             self._require_valid(episode)
-            if not self.keep:
+            if not self.record:
                 del episode.observations[:-2]
             if episode.over:
                 del self.running[row]
@@ -122,7 +122,7 @@ def rollout(
     depend on how many simulators there are, and short episodes are not favoured.
     After each step, `on_step` is told how many episodes have just ended.
     """
-    ended = play(Player(policy, envs, iter(seeds), keep=False), Exploration(), on_step)
+    ended = play(Player(policy, envs, iter(seeds), record=False), Exploration(), on_step)
     returns = {episode.seed: float(np.cumsum(episode.rewards)[-1]) for episode in ended}
     return [returns[seed] for seed in seeds]
 

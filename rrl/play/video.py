@@ -36,7 +36,7 @@ def prepare(path: Path) -> None:
         os.environ.setdefault("MUJOCO_GL", libraries[0].lower() if libraries else "disable")
 
 
-def film(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
+def record_video(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
     """`env` must have `render_mode=rgb_array`."""
     import imageio_ffmpeg
 
@@ -59,7 +59,7 @@ def film(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
 
 def _frames(policy: Policy, env: gym.Env, seed: int) -> Iterator[np.ndarray]:
     """`[H, W, 3]` uint8 images: one after the reset, and one after each step."""
-    player = Player(policy, [env], iter(()), keep=False)
+    player = Player(policy, [env], iter(()), record=False)
     player.start({0: seed})
     yield _render(env)
     while player.step(Exploration()):
@@ -72,5 +72,5 @@ def _render(env: gym.Env) -> np.ndarray:
     except Exception as error:
         remedy = "Without a display, MuJoCo needs OSMesa (libosmesa6) or EGL." if "mujoco" in sys.modules else ""
         raise UserError(f"The simulator could not draw itself: {first_line(error)}. {remedy}".strip()) from error
-    require(frame.ndim == 3 and frame.shape[2] in (3, 4), "The simulator's render() gives no RGB picture to film.")
+    require(frame.ndim == 3 and frame.shape[2] in (3, 4), "The simulator's render() gives no RGB image to record.")
     return np.ascontiguousarray(frame[..., :3], dtype=np.uint8)

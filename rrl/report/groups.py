@@ -57,24 +57,24 @@ class Group:
     settings: dict[str, str]  # those that differ among the groups
     runs: list[Run] = field(default_factory=list)
 
-    def values(self, figure: str) -> list[float]:
+    def values(self, metric: str) -> list[float]:
         """The metric of each finished run. Unfinished runs have trained for less time, so they are left out."""
-        return [run.figures[figure] for run in self.runs if run.finished and figure in run.figures]
+        return [run.metrics[metric] for run in self.runs if run.finished and metric in run.metrics]
 
-    def estimate(self, figure: str) -> Estimate | None:
-        return bootstrap_iqm(values) if (values := self.values(figure)) else None
+    def estimate(self, metric: str) -> Estimate | None:
+        return bootstrap_iqm(values) if (values := self.values(metric)) else None
 
-    def curve(self, figure: str) -> dict[int, Estimate]:
+    def curve(self, metric: str) -> dict[int, Estimate]:
         """Estimates at the steps that all finished runs logged. If none has finished, all runs are used."""
         runs = [run for run in self.runs if run.finished] or self.runs
-        curves = [run.curves[figure] for run in runs if run.curves.get(figure)]
+        curves = [run.curves[metric] for run in runs if run.curves.get(metric)]
         steps = sorted(set.intersection(*map(set, curves))) if curves else []
         kept = steps[:: -(1 + len(steps) // MAX_POINTS)][::-1]  # counted from the end, to keep the last step
         return {step: bootstrap_iqm([curve[step] for curve in curves]) for step in kept}
 
     @property
     def data_return(self) -> float | None:
-        return self.runs[0].figures.get("data_return")
+        return self.runs[0].metrics.get("data_return")
 
     @property
     def task(self) -> str:

@@ -30,13 +30,13 @@ def render_page(comparison: Comparison, title: str) -> str:
     labels = {id(run): comparison.label(group) for group in comparison.groups for run in group.runs}
     every_run = [
         [run.name, labels.get(id(run), ""), as_text(run.settings.get("seed", "")), run.status]
-        + [format_number(run.figures.get(key)) for key in ("steps", "return_mean", "seconds")]
+        + [format_number(run.metrics.get(key)) for key in ("steps", "return_mean", "seconds")]
         for run in comparison.runs
     ]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("rrl.report", "."), autoescape=True, trim_blocks=True)
     templates.finalize = lambda value: printable(value) if type(value) is str else value
     charts = list(filter(None, (_chart(comparison, groups) for groups in tasks.values())))
-    spent = format_duration(sum(run.figures.get("seconds", 0) for run in comparison.runs))
+    spent = format_duration(sum(run.metrics.get("seconds", 0) for run in comparison.runs))
     tables = {"summary": summary_rows(comparison), "unfinished": unfinished_rows(comparison), "every_run": every_run}
     tables["settings"] = [[*map(heading, comparison.keys)], *(list(it.settings.values()) for it in comparison.groups)]
     page = templates.get_template("page.html")

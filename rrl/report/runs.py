@@ -10,7 +10,7 @@ import yaml
 
 from rrl.config import dotted
 from rrl.core import first_line
-from rrl.runs import RunFolder, data_return, final_figures
+from rrl.runs import RunFolder, data_return, final_metrics
 
 CURVES = {  # the page draws the first of these that the runs logged
     "return_mean": "Return over training",
@@ -27,7 +27,7 @@ class Run:
     status: str  # as in result.json, or unreadable, or not started
     error: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # by dotted key
-    figures: dict[str, float] = field(default_factory=dict)  # the final metrics that are present and finite
+    metrics: dict[str, float] = field(default_factory=dict)  # the final metrics that are present and finite
     scale: str | None = None  # of the normalised score
     curves: dict[str, dict[int, float]] = field(default_factory=dict)  # by metric, then by step
     trained: bool = False  # if not, the settings that are derived from the data are still null
@@ -52,9 +52,9 @@ def read_run(path: Path, root: Path) -> Run:
         settings = dotted(yaml.load(folder.config.read_bytes(), _LOADER) or {})
         if checksum := (result.get("dataset") or {}).get("sha256"):
             settings["dataset.sha256"] = str(checksum)[:12]
-        figures = {key: result.get(key) for key in FINAL_METRICS}
-        figures |= final_figures(result) | {"data_return": data_return(result)}
-        finite = {key: value for key, value in figures.items() if value is not None and math.isfinite(value)}
+        metrics = {key: result.get(key) for key in FINAL_METRICS}
+        metrics |= final_metrics(result) | {"data_return": data_return(result)}
+        finite = {key: value for key, value in metrics.items() if value is not None and math.isfinite(value)}
         status, cause = str(result["status"]), result.get("error") and str(result["error"])
         scale = (result.get("score_scale") or {}).get("name")
         return Run(name, status, cause, settings, finite, scale, _curves(folder.metrics), trained="device" in result)

@@ -38,8 +38,8 @@ def summary_rows(comparison: Comparison) -> list[list[str]]:
         return {
             **dict(zip(map(heading, comparison.naming), comparison.names(group), strict=True)),
             "finished": f"{finished} of {len(group.runs)}",
-            **{title: format_interval(group.estimate(figure)) for figure, title in ESTIMATED.items()},
-            "scale": next((str(run.scale) for run in group.runs if "normalized_score" in run.figures), ""),
+            **{title: format_interval(group.estimate(metric)) for metric, title in ESTIMATED.items()},
+            "scale": next((str(run.scale) for run in group.runs if "normalized_score" in run.metrics), ""),
             "data return": format_number(group.data_return),
             "time per run": format_duration(statistics.mean(seconds)) if seconds else "",
         }
@@ -51,7 +51,7 @@ def summary_rows(comparison: Comparison) -> list[list[str]]:
 
 def notes(comparison: Comparison) -> list[str]:
     groups, found = comparison.groups, []
-    if any(group.values(figure) for group in groups for figure in ESTIMATED):
+    if any(group.values(metric) for group in groups for metric in ESTIMATED):
         few = any(1 < len(group.values("steps")) < FEW_SEEDS for group in groups)
         found.append(METHOD + f" With fewer than {FEW_SEEDS} seeds, the interval is too narrow." * few)
     if others := [heading(key) for key in comparison.keys if key not in comparison.naming]:
@@ -89,16 +89,16 @@ def spreadsheet(comparison: Comparison) -> str:
     """A row for each run, with its own metrics and its group's estimates."""
     of_group: dict[int, dict[str, Any]] = {}
     for index, group in enumerate(comparison.groups, 1):
-        figures: dict[str, Any] = {"group": index}
-        for figure in ESTIMATED:
-            if found := group.estimate(figure):
-                figures |= {f"{figure}_{end}": it for end, it in zip(("iqm", "low", "high"), found, strict=True)}
-        of_group |= dict.fromkeys(map(id, group.runs), figures)
+        intervals: dict[str, Any] = {"group": index}
+        for metric in ESTIMATED:
+            if found := group.estimate(metric):
+                intervals |= {f"{metric}_{end}": it for end, it in zip(("iqm", "low", "high"), found, strict=True)}
+        of_group |= dict.fromkeys(map(id, group.runs), intervals)
     rows = []
     for run in comparison.runs:
         row: dict[str, Any] = {"run": run.name, "status": run.status, "error": run.error}
         row |= {key: run.settings.get(key) for key in (*comparison.keys, "seed")}
-        row |= {key: run.figures.get(key) for key in PER_RUN}
+        row |= {key: run.metrics.get(key) for key in PER_RUN}
         rows.append(row | {"score_scale": run.scale, **of_group.get(id(run), {"group": None})})
     titles = list(dict.fromkeys(title for row in rows for title in row))
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)

@@ -21,7 +21,7 @@ def data_return(result: dict[str, Any]) -> float | None:
     return (result.get("dataset") or {}).get("return_mean")
 
 
-def final_figures(result: dict[str, Any]) -> dict[str, float]:
+def final_metrics(result: dict[str, Any]) -> dict[str, float]:
     """The metrics in a result.json that are measured once at the end, and so are not in metrics.jsonl."""
     return {"fqe_value": estimate["value"]} if (estimate := result.get("fqe")) else {}
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rrl.core import first_line, install_line, require, say, warn
-from rrl.runs.folder import NOT_EVALUATED, final_figures
+from rrl.core import first_line, install_line, print_note, require, warn
+from rrl.runs.folder import NOT_EVALUATED, final_metrics
 
 WAIT_SECONDS = 30  # for wandb's server, at the start and at the end
 SUMMARY = ("status", "error", "steps", "env_steps", "seconds", "score_scale", "best", "dataset", *NOT_EVALUATED)
@@ -35,7 +35,7 @@ class Wandb:
             warn(f"wandb records offline ({first_line(error)}). Upload it later with `wandb login` and `wandb sync`.")
             self.run = start(mode="offline")
         else:
-            say(f"wandb: {self.run.url}")
+            print_note(f"wandb: {self.run.url}")
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
         if step >= self.run.step:  # after a kill, the server may already have steps later than the checkpoint
@@ -59,7 +59,7 @@ class TensorBoard:
         self.writer.flush()
 
     def close(self, result: dict[str, Any]) -> None:
-        self.log(result.get("steps", 0), final_figures(result))
+        self.log(result.get("steps", 0), final_metrics(result))
         self.writer.close()
 
 

@@ -7,7 +7,7 @@ import threading
 import traceback
 
 from rrl.config import dotted
-from rrl.core import DivergedError, Interrupted, SimulatorCrashed, UserError, cause_of, say
+from rrl.core import DivergedError, Interrupted, SimulatorCrashed, UserError, cause_of, print_note
 from rrl.evaluation import METHODS
 from rrl.registry import load_plugins
 from rrl.runs import RunFolder
@@ -33,7 +33,7 @@ def run_in_this_process(job: JobSpec) -> int:
         except Exception as error:
             job.fail(cause_of(error))
             expected = isinstance(error, UserError | DivergedError | SimulatorCrashed)
-            say(f"error: {error}" if expected else traceback.format_exc())
+            print_note(f"error: {error}" if expected else traceback.format_exc())
             return 1
     return 0
 

@@ -8,7 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rrl.config.arguments import parse
 from rrl.config.compose import Composer
-from rrl.core import Interrupted, JobsFailed, UserError, cause_of, require, say, shell_argument
+from rrl.core import Interrupted, JobsFailed, UserError, cause_of, print_note, require, shell_argument
 from rrl.report.groups import group_runs
 from rrl.report.runs import read_run
 from rrl.report.text import terminal_table
@@ -67,7 +67,7 @@ class Sweep:
             elif not is_done(job):
                 left.append(job)
         finished = sum(is_done(job) for job, _ in new.values())
-        say(f"{len(left)} of {len(batch)} jobs to run, {finished} already finished, in {self.folder}")
+        print_note(f"{len(left)} of {len(batch)} jobs to run, {finished} already finished, in {self.folder}")
         if left:
             self._launch(left)
         return [objective(job) for job, _ in planned]

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from rrl.config import Settings
 from rrl.config.compose import to_yaml
-from rrl.core import how_process_ended, say
+from rrl.core import how_process_ended, print_note
 from rrl.runs import RunFolder
 
 POLL_SECONDS = 0.1
@@ -82,7 +82,7 @@ def run_process(job: JobSpec) -> int:
     """Returns the process's exit status."""
     folder = RunFolder(job.folder)
     folder.path.mkdir(parents=True, exist_ok=True)
-    say(f"{folder.path.name}: started")
+    print_note(f"{folder.path.name}: started")
     command, variables = [sys.executable, "-c", _START], {"OMP_NUM_THREADS": str(job.threads)} if job.threads else {}
     with folder.log.open("a") if job.log_to_file else nullcontext() as log:
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log or sys.__stderr__, "stderr": log}
@@ -97,5 +97,5 @@ def run_process(job: JobSpec) -> int:
     if status and status not in STOPPED and (status < 0 or folder.status() != "failed"):
         job.fail(f"The job's process {how_process_ended(status)}.")
     with suppress(BrokenPipeError):
-        say(f"{folder.path.name}: {'interrupted' if status in STOPPED else folder.status()}")
+        print_note(f"{folder.path.name}: {'interrupted' if status in STOPPED else folder.status()}")
     return status

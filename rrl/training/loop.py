@@ -16,7 +16,7 @@ from tqdm import tqdm
 from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.core import DivergedError, Interrupted, cause_of
-from rrl.data import Batch, Terms
+from rrl.data import Batch, Scalars
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
 from rrl.runs.curves import draw_curves
 from rrl.training import ranks, updater
@@ -68,7 +68,7 @@ class Loop:
         self.train, self.folder = config.train, RunFolder(str(config.out))
         self.progress, self.signals = Progress(), Signals()
         self.precision = updater.pick_precision(config.train.precision, task.device, updater.bfloat16_is_faster(config))
-        self.update: Callable[[Batch], Terms] = partial(updater.update_in_precision, learner, precision=self.precision)
+        self.update: Callable[[Batch], Scalars] = partial(updater.autocast_update, learner, precision=self.precision)
         if config.train.cuda_graph and task.device.type == "cuda":
             self.update = updater.GraphedUpdate(learner, self.precision, task.device)
         ranks.broadcast(learner.state_dict().values())

@@ -10,7 +10,7 @@ from torch import Tensor
 from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.core import UserError, require
-from rrl.data import Batch, Terms
+from rrl.data import Batch, Scalars
 from rrl.training import ranks
 from rrl.training.device import seeded
 
@@ -25,7 +25,7 @@ def require_gpu_for(device: torch.device, keys: list[str]) -> None:
         require(device.type == "cuda" or key not in keys, f"{key} needs a GPU. Leave it out.")
 
 
-def update_in_precision(learner: Learner, batch: Batch, precision: str) -> dict[str, Tensor]:
+def autocast_update(learner: Learner, batch: Batch, precision: str) -> dict[str, Tensor]:
     """Weights, gradients, last layers and losses are float32 at either precision."""
     device = batch.mask.device.type
     # The cache is off, because a CUDA graph must not reuse a weight that was cast before its capture.
@@ -40,7 +40,7 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
     return Batch.combine(lambda part: part.pin_memory().to(device, non_blocking=True), batch)
 
 
-def update_on_ranks(learner: Learner, update: Callable[[Batch], Terms], batch: Batch) -> Terms:
+def update_on_ranks(learner: Learner, update: Callable[[Batch], Scalars], batch: Batch) -> Scalars:
     """This rank's part of an update on `batch`, which every rank has drawn."""
     if ranks.count() == 1:
         return update(batch)
@@ -77,7 +77,7 @@ class GraphedUpdate:
     def _eager(self, batch: Batch) -> dict[str, Tensor]:
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
-            metrics = update_in_precision(self.learner, batch, self.precision)
+            metrics = autocast_update(self.learner, batch, self.precision)
         torch.cuda.current_stream().wait_stream(self.stream)
         return metrics
 
@@ -88,7 +88,7 @@ class GraphedUpdate:
         for group in groups:
             group["capturable"] = True
         with torch.cuda.graph(self.graph, stream=self.stream):
-            self.metrics = update_in_precision(self.learner, self.batch, self.precision)
+            self.metrics = autocast_update(self.learner, self.batch, self.precision)
         for group in groups:
             group["capturable"] = False  # so that the checkpoint also resumes on a CPU
 

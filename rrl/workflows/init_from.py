@@ -13,7 +13,7 @@ from torch import Tensor
 from rrl.config import Config, Settings, dotted
 from rrl.config.compose import Composer
 from rrl.core import require
-from rrl.data import Dataset, Scales, Spec, Terms, measure_scales
+from rrl.data import Dataset, Scalars, Scales, Spec, measure_scales
 from rrl.data.prepare import require_data_fits, require_fit
 from rrl.envs import simulators
 from rrl.play import Player, episode_seeds, play
@@ -81,7 +81,7 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
     return merged
 
 
-def open_source_run(config: Config, dataset: Dataset | None, env: gym.Env | None) -> tuple[Spec, Scales, Terms]:
+def open_source_run(config: Config, dataset: Dataset | None, env: gym.Env | None) -> tuple[Spec, Scales, Scalars]:
     """The source run's spec, scales and weights, once the new data and simulator are known to fit them."""
     folder = RunFolder(str(config.train.init_from))
     checkpoint = folder.load_checkpoint()
@@ -98,7 +98,9 @@ def open_source_run(config: Config, dataset: Dataset | None, env: gym.Env | None
         measured = measure_scales(dataset.episodes, spec)
         return spec, replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std), weights
     with simulators(config.env, 1) as envs:
-        player = Player(load_policy(folder.policy), envs, iter(episode_seeds(config.seed, SCALE_EPISODES)), keep=False)
+        player = Player(
+            load_policy(folder.policy), envs, iter(episode_seeds(config.seed, SCALE_EPISODES)), record=False
+        )
         rewards = np.concatenate([episode.rewards for episode in play(player, Exploration(), lambda _: None)])
     root_mean_square = ranks.gather(float(np.sqrt(np.square(rewards).mean())))[0]
     return spec, replace(scales, reward_shift=0.0, reward_std=root_mean_square or 1.0), weights

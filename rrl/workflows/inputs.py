@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from rrl.config import Config, EnvConfig
-from rrl.core import UserError, listing, require, say, shell_argument, warn
+from rrl.core import UserError, format_names, print_note, require, shell_argument, warn
 from rrl.core.observations import map_parts
 from rrl.data import Dataset
 from rrl.data.readers.tables.columns import normalize_name
@@ -36,7 +36,7 @@ def open_inputs(config: Config) -> tuple[Dataset | None, gym.Env | None]:
             missing = error
     dataset = None if config.env.dataset is None else open_data(config.env, env, _needs_rewards(config))
     for note in dataset.notes if dataset else ():
-        say(note)
+        print_note(note)
     recorded = dataset.env_id if dataset else None
     if missing:
         # An id that the data itself records cannot be a typo, so training goes on without that simulator.
@@ -45,9 +45,9 @@ def open_inputs(config: Config) -> tuple[Dataset | None, gym.Env | None]:
         warn(f"Evaluation is off, because {missing}")
     elif env is None:
         hint = f" The data was recorded in {shell_argument('env.id', recorded)}." if recorded else ""
-        say(f"Evaluation is off: there is no env.id.{hint}")
+        print_note(f"Evaluation is off: there is no env.id.{hint}")
     elif not config.eval.episodes:
-        say("Evaluation is off: eval.episodes=0.")
+        print_note("Evaluation is off: eval.episodes=0.")
     return dataset, env
 
 
@@ -79,7 +79,7 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
     if learner and not dataset.has_rewards:
         raise UserError(
             f"{learner} needs rewards, and {name} has no reward column. Add one, or name it: env.columns.reward=NAME.\n"
-            f"Its unused columns are: {listing(dataset.columns.get('ignored', [])) or 'none'}. Without rewards, "
+            f"Its unused columns are: {format_names(dataset.columns.get('ignored', [])) or 'none'}. Without rewards, "
             "algo=bc can still clone the behaviour, and online.data_share=0 lets a simulator fine-tune that clone."
         )
     if env and not isinstance(env.observation_space, gym.spaces.Box):  # with a Box, a scalar keeps its shape [1]
@@ -93,7 +93,7 @@ def require_same_columns(dataset: Dataset, trained: RunFolder) -> None:
         current = [normalize_name(name) for name in dataset.columns.get(role, [])]
         stored = [normalize_name(name) for name in trained.data_columns().get(role, [])]
         if current and stored and current != stored:
-            shown = f"The run's {role} columns were {listing(stored)}, and these are {listing(current)}."
+            shown = f"The run's {role} columns were {format_names(stored)}, and these are {format_names(current)}."
             moved = any(a != b and a in stored for a, b in zip(current, stored, strict=False))
             require(not moved, f"{shown}\nThey are in another order: list the run's order in env.columns.{role}.")
             warn(f"{shown} They are matched in that order.")

@@ -48,7 +48,7 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
         spec, scales, weights = open_source_run(config, dataset, env)
     else:
         spec, weights = infer_spec(dataset, env, config.env.observed, config.env.action_type), None
-        scales = measure_scales(dataset.episodes, spec) if dataset else Scales.neutral(spec)
+        scales = measure_scales(dataset.episodes, spec) if dataset else Scales.identity(spec)
     learner_class(config.algo, spec)  # refuses the wrong kind of action
     config = with_absolute_paths(config, folder)
     task = Task.for_training(config, spec, device, dataset, env)

@@ -10,7 +10,7 @@ import torch
 from rrl.config import Config, dotted
 from rrl.config.check import check_stored
 from rrl.config.compose import load_settings
-from rrl.core import UserError, say
+from rrl.core import UserError, print_note
 from rrl.data import ScoreScale, Spec
 from rrl.data.prepare import require_data_fits, require_fit
 from rrl.data.sources import is_table
@@ -69,7 +69,7 @@ def logged_task(config: Config, spec: Spec, folder: RunFolder, typed: Collection
     device, env = pick_device(config.device), optional_simulator(config.env)
     dataset = open_data(config.env, env, METHODS[config.eval.method].title).shaped_as(spec.observation_shape)
     for note in dataset.notes:
-        say(note)
+        print_note(note)
     require_data_fits(spec, dataset)
     require_same_columns(dataset, folder)
     return Task(spec, device, dataset, env)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rrl.config import Config
-from rrl.core import aligned_rows, listing, say, shell_argument, warn
+from rrl.core import aligned_rows, format_names, print_note, shell_argument, warn
 from rrl.core.observations import map_parts
 from rrl.data import DiscreteActions, MultiDiscreteActions
 from rrl.evaluation import METHODS
@@ -22,7 +22,7 @@ def print_start(config: Config, task: Task, holds_out: bool) -> None:
         counts = f"{data['episodes']:,} episodes, {data['steps']:,} steps"
         rewards = "no rewards" if data["return_mean"] is None else f"mean return {data['return_mean']:.2f}"
         rows["data"] = f"{data['id']}: {counts}, {rewards}"
-        rows |= {f"  {role}": listing(names) for role, names in data.get("columns", {}).items() if names}
+        rows |= {f"  {role}": format_names(names) for role, names in data.get("columns", {}).items() if names}
     if holds_out:
         rows["held out"] = f"about {config.eval.holdout:.0%} of the data, for validation; eval.holdout=0 trains on all"
     if config.is_online:
@@ -44,7 +44,7 @@ def print_start(config: Config, task: Task, holds_out: bool) -> None:
         rows["actions"] = f"continuous, shape {list(actions.shape)}, {bounds}"
     rows["learner"] = f"{config.algo.name} with {config.model.name}, on {task.device}"
     rows["learner"] += f", in {ranks.count()} ranks" * (ranks.count() > 1)
-    say(aligned_rows(rows | {"run": str(config.out)}))
+    print_note(aligned_rows(rows | {"run": str(config.out)}))
 
 
 def print_result(config: Config, task: Task, result: dict[str, Any]) -> None:

@@ -98,7 +98,7 @@ def test_a_shift_of_the_rewards_lowers_every_return_alike_even_where_episodes_en
     assert batch.terminated.any()
 
     def target(shift):
-        learner.scales = replace(Scales.neutral(CONTINUOUS), reward_shift=shift)
+        learner.scales = replace(Scales.identity(CONTINUOUS), reward_shift=shift)
         rewards, next_value = learner.scaled_rewards(batch), torch.full_like(batch.rewards, 7 - 2 * shift)
         return multi_step_target(rewards, batch.terminated, next_value, batch.mask, 0.5, 4)
 

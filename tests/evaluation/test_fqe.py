@@ -21,7 +21,7 @@ from helpers import (
     random_episodes,
     result_of,
 )
-from rrl.evaluation.fqe.estimate import actions_along
+from rrl.evaluation.fqe.estimate import policy_actions_on_logs
 from rrl.policy import Exploration
 
 GAMMA = 0.9
@@ -134,7 +134,7 @@ def test_the_policys_actions_along_the_logs_are_those_of_stepping_with_the_logge
                 frame, carry | ({"action": next(logged)} if step else {}), None, Exploration()
             )
             expected.append(action)
-    assert_allclose(actions_along(policy, episodes), expected, atol=1e-5)
+    assert_allclose(policy_actions_on_logs(policy, episodes), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

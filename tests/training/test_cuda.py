@@ -16,7 +16,7 @@ from helpers import (
     record,
     result_of,
 )
-from rrl.training.updater import GraphedUpdate, update_in_precision
+from rrl.training.updater import GraphedUpdate, autocast_update
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA = torch.device("cuda", 0)
@@ -76,7 +76,7 @@ def test_a_graph_makes_the_updates_that_eager_code_does(model):
 def test_bfloat16_keeps_the_memorys_gradients(model):
     def gradient(precision):
         learner, replay = build(DISCRETE, f"model={model}", device=CUDA)
-        update_in_precision(learner, replay.sample(64), precision)
+        autocast_update(learner, replay.sample(64), precision)
         return torch.cat([weight.grad.flatten() for weight in learner.critic.encoder.parameters()])
 
     low, full = gradient("bfloat16"), gradient("float32")

@@ -54,12 +54,12 @@ def collector_for(envs, trained=False, **options):
     return collector, explorer
 
 
-@pytest.mark.parametrize("apart", [False, True], ids=["sync", "async"])
-def test_stored_steps_are_those_of_a_single_env_and_none_is_a_reset(apart):
-    with open_simulators("toy_envs:Counter-v0", {}, 3, apart) as envs:
+@pytest.mark.parametrize("isolated", [False, True], ids=["sync", "async"])
+def test_stored_steps_are_those_of_a_single_env_and_none_is_a_reset(isolated):
+    with open_simulators("toy_envs:Counter-v0", {}, 3, isolated) as envs:
         collector, explorer = collector_for(envs, epsilon=1.0)
         collector.play_until(90, explorer)
-    collector.ring.index()
+    collector.ring.rebuild_index()
     batch, episodes, env = everything(collector.ring), {}, gym.make("toy_envs:Counter-v0")
     assert len(batch.mask) == 90
     for row, (frame, successor) in enumerate(batch.observations.tolist()):
@@ -80,7 +80,7 @@ def test_each_row_starts_its_episodes_with_an_empty_memory_and_remembers_the_act
         collector.player.keep = True
         for steps in range(3, 60, 3):
             collector.play_until(steps, explorer)
-            for row, game in collector.player.games.items():
+            for row, game in collector.player.running.items():
                 policy = Policy.of(explorer)
                 carry = policy.initial_carry()
                 for observation, action in zip(game.observations, game.actions, strict=False):

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 import rrl
 from helpers import CONTINUOUS, CPU, DISCRETE, MODELS, assert_same_training, build, everything, pendulum, result_of
-from rrl.training.updater import has_bfloat16, update_in_precision
+from rrl.training.updater import autocast_update, has_bfloat16
 
 in_hardware = pytest.mark.skipif(not has_bfloat16(CPU), reason="needs a processor with bfloat16")
 WIDE = "model.head_sizes=[128]"
@@ -21,7 +21,7 @@ WIDE = "model.head_sizes=[128]"
 def test_bfloat16_gives_nearly_the_losses_and_gradients_of_float32(spec, options, model):
     def outcome(precision):
         learner, replay = build(spec, *options, f"model={model}")
-        metrics = update_in_precision(learner, everything(replay), precision)
+        metrics = autocast_update(learner, everything(replay), precision)
         return metrics, torch.cat([weight.grad.flatten() for weight in learner.parameters() if weight.grad is not None])
 
     (low, low_gradient), (full, gradient) = outcome("bfloat16"), outcome("float32")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from rrl import plugin
-from rrl.plugin import ActorConfig, Batch, CriticConfig, Learner, ModelConfig, Scales, Spec, Terms, setting
+from rrl.plugin import ActorConfig, Batch, CriticConfig, Learner, ModelConfig, Scalars, Scales, Spec, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class AWR(Learner[AWRConfig]):
         actor = self.actor.learning_rates(self.config.actor_lr, self.config.memory_lr_scale)
         return [*actor, (self.critic, self.config.critic_lr)]
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         # An encoder returns [B, T+1, F]: each step's history in [:, :-1], and its successor's in [:, 1:].
         value = self.critic.head(self.critic.encoder.encode(batch)[:, :-1]).squeeze(-1)  # [B, T]
         next_value = self.target.head(self.target.encoder.encode(batch)[:, 1:]).squeeze(-1)
@@ -48,7 +48,7 @@ class AWR(Learner[AWRConfig]):
         losses["td_loss"] = plugin.td_loss(value, target, batch.mask)
         return losses, {"value": plugin.masked_mean(value, batch.mask)}
 
-    def after_step(self, figures: Terms) -> None:
+    def after_step(self, figures: Scalars) -> None:
         plugin.polyak_update(self.target, self.critic, self.config.tau)
 
 

@@ -9,7 +9,7 @@ from rrl.algos.common.config import CriticConfig
 from rrl.algos.common.optim import Reduction, adam, frozen_copy, gradient_step, polyak_update
 from rrl.config import AlgoConfig, ModelConfig
 from rrl.core import UserError, require
-from rrl.data import Batch, Scales, Spec, Terms
+from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, standardize_rewards
 from rrl.nn import Actor, encoders_in
 from rrl.policy import Policy
@@ -42,12 +42,12 @@ class Learner(nn.Module, Generic[ConfigType]):
         """Each module that is trained, with its learning rate."""
         raise NotImplementedError
 
-    def losses(self, batch: Batch) -> tuple[Terms, Terms]:
-        """The terms to minimise, and further figures to log. Each term detaches what it must not train."""
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
+        """The terms to minimise, and further metrics to log. Each term detaches what it must not train."""
         raise NotImplementedError
 
-    def after_step(self, figures: Terms) -> None:
-        """Called after each gradient step, with the detached terms and figures. Target networks move here."""
+    def after_step(self, metrics: Scalars) -> None:
+        """Called after each gradient step, with the detached terms and metrics. Target networks move here."""
 
     def explorer(self) -> Actor:
         """The network that acts, with its current weights."""
@@ -56,18 +56,18 @@ class Learner(nn.Module, Generic[ConfigType]):
     def policy(self) -> Policy:
         return Policy.of(self.average or self.explorer())
 
-    def update(self, batch: Batch) -> Terms:
+    def update(self, batch: Batch) -> Scalars:
         """One gradient step. Returns the scalars to log."""
         losses, metrics = self.losses(batch)
         gradient_step(self.optimizer, losses, self.mean_over_ranks)
-        figures = {name: value.detach() for name, value in (losses | metrics).items()}
+        metrics = {name: value.detach() for name, value in (losses | metrics).items()}
         if self.mean_over_ranks:
-            figures = dict(zip(figures, self.mean_over_ranks(torch.stack(list(figures.values()))), strict=True))
+            metrics = dict(zip(metrics, self.mean_over_ranks(torch.stack(list(metrics.values()))), strict=True))
         if self.average:
             polyak_update(self.average, self.explorer(), AVERAGING / (AVERAGING + self.updates))
             self.updates.add_(1)
-        self.after_step(figures)
-        return figures
+        self.after_step(metrics)
+        return metrics
 
     def average_weights(self) -> None:
         """Make the policy a running average of the acting weights. It replaces a decaying learning rate."""

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rrl.data import Terms
+from rrl.data import Scalars
 from rrl.nn import no_autocast
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -22,7 +22,7 @@ def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
     return torch.optim.Adam(groups, fused=not on_meta)
 
 
-def gradient_step(optimizer: torch.optim.Optimizer, losses: Terms, mean_over_ranks: Reduction = None) -> None:
+def gradient_step(optimizer: torch.optim.Optimizer, losses: Scalars, mean_over_ranks: Reduction = None) -> None:
     """One backward pass for all the losses, and one step of the optimiser."""
     optimizer.zero_grad()
     terms = list(losses.values())

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
-from rrl.core import UserError, refuse_or_warn, require, say, suggest, warn
+from rrl.core import UserError, print_note, refuse_or_warn, require, suggest, warn
 from rrl.core.observations import Observation, Shape, image_layout, map_parts, named_parts
 from rrl.data import Actions, ContinuousActions, Dataset, DiscreteActions, MultiDiscreteActions, Spec, row_blocks
 from rrl.data.readers.tables.columns import matching_columns
@@ -118,7 +118,7 @@ def _is_discrete(actions: np.ndarray, space: gym.Space | None, wanted: str | Non
         found = f"The actions are whole numbers ({len(values):,} values from {values[0]:g} to {values[-1]:g})"
         remedy = "Add env.action_type=discrete or env.action_type=continuous."
         raise UserError(f"{found}, which could be labels or amounts. {remedy}")
-    say(f"The actions {values.tolist()} are taken as labels. If they are amounts, add env.action_type=continuous.")
+    print_note(f"The actions {values.tolist()} are taken as labels. For amounts, add env.action_type=continuous.")
     return True
 
 
@@ -196,7 +196,7 @@ def infer_frames(example: Observation, space: gym.Space | None, observe: list | 
         elif layout := image_layout(part.shape, part.dtype):
             images[name] = layout
     if not observe and (texts := [name for name, part in spaces.items() if is_text_space(part)]):
-        say(f"The agent does not see the text in {', '.join(texts)}.")
+        print_note(f"The agent does not see the text in {', '.join(texts)}.")
     return replace(spec, labels=labels, images=images)
 
 

@@ -59,7 +59,7 @@ def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
     actions, rewards, terminated = GrowingArray(), GrowingArray(), GrowingArray()
     for episode in source.iterate_episodes():
         name, steps = f"{folder}: episode {episode.id},", len(episode.rewards)
-        given = flatten(episode.observations, whole=leaf_spaces(space))
+        given = flatten(episode.observations, leaves=leaf_spaces(space))
         for key in observed:
             if len(given[key]) != steps + 1 or not len(episode.actions) == len(episode.terminations) == steps:
                 found = f"{name} has {len(given[key])} observations, {len(episode.actions)} actions and {steps} rewards"

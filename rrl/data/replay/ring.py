@@ -16,7 +16,7 @@ from rrl.data.replay.logged import ReplayBuffer, Slices
 class RingBuffer(ReplayBuffer):
     """Each simulator has its own circular range of rows, and an episode of T steps takes T+1 of them.
 
-    `lanes` is the number of simulators, and `lane` is the index of one. An episode can be sampled as soon as it has
+    `num_envs` is the number of simulators, and `env` is the index of one. An episode can be sampled as soon as it has
     one step, in the same way as offline data. It is dropped entirely when its first row is overwritten.
     """
 
@@ -25,17 +25,17 @@ class RingBuffer(ReplayBuffer):
         spec: Spec,
         example: Observation,
         capacity: int,
-        lanes: int,
+        num_envs: int,
         seq_len: int | None,
         burn_in: int,
         device: torch.device,
     ) -> None:
         """`capacity` counts the rows of all simulators together. The observation `example` gives the dtypes."""
         self.spec, self.seq_len, self.burn_in, self.device = spec, seq_len, burn_in, device
-        self.rows_per_env = capacity // lanes
+        self.rows_per_env = capacity // num_envs
 
         def rows(like: Tensor) -> Tensor:
-            return like.new_empty((lanes * self.rows_per_env, *like.shape), device=device)
+            return like.new_empty((num_envs * self.rows_per_env, *like.shape), device=device)
 
         try:  # reshaped because a spec that came from a table gives a scalar observation the shape (1,)
             self.frames = map_parts(rows, spec.tensors(map_parts(np.reshape, example, spec.observation_shape)))
@@ -44,34 +44,34 @@ class RingBuffer(ReplayBuffer):
         scores = torch.zeros(spec.actions.size)
         self.actions = rows(spec.choices.pick(scores, torch.argmax) if spec.discrete else scores)
         self.rewards, self.terminated = rows(torch.tensor(0.0)), rows(torch.tensor(False))
-        self.written = [0] * lanes  # how many rows each simulator has written in total
-        self.running = [0] * lanes  # the first row of each simulator's newest episode
+        self.written = [0] * num_envs  # how many rows each simulator has written in total
+        self.running = [0] * num_envs  # the first row of each simulator's newest episode
         self._table = np.zeros((1, 2), dtype=np.int64)  # each episode's first row and length, then spare entries
         self._entry: dict[int, int] = {}  # maps an episode's first row to its index in `_table`
 
-    def begin(self, lane: int, observation: Observation) -> None:
+    def start_episode(self, env: int, observation: Observation) -> None:
         """Start an episode with its first observation."""
-        first = self.running[lane] = self._write(lane, observation)
+        first = self.running[env] = self._write(env, observation)
         if len(self._entry) == len(self._table):
             self._table = np.concatenate([self._table, self._table])
         self._entry[first] = len(self._entry)
         self._table[self._entry[first]] = first, 0
 
-    def add(self, lane: int, action: np.ndarray, reward: float, terminated: bool, successor: Observation) -> None:
+    def add(self, env: int, action: np.ndarray, reward: float, terminated: bool, successor: Observation) -> None:
         """Append one step, in the user's units, to the simulator's current episode."""
-        length = self._table[self._entry[self.running[lane]], 1]
+        length = self._table[self._entry[self.running[env]], 1]
         if length + 2 > self.rows_per_env:
             problem = f"An episode has outgrown the {self.rows_per_env:,} rows that each simulator has in the replay"
             raise UserError(f"{problem}. Raise online.replay_size, or set env.kwargs.max_episode_steps.")
-        row = self._row(lane, self.written[lane] - 1)
+        row = self._row(env, self.written[env] - 1)
         self.actions[row] = torch.as_tensor(self.spec.actions.encode(np.asarray(action)[None])[0])
         self.rewards[row], self.terminated[row] = reward, terminated
-        self._write(lane, successor)
-        self._table[self._entry[self.running[lane]], 1] += 1
+        self._write(env, successor)
+        self._table[self._entry[self.running[env]], 1] += 1
 
-    def ends_with(self, lane: int, observations: Sequence[Observation], rewards: Sequence[float]) -> bool:
+    def ends_with(self, env: int, observations: Sequence[Observation], rewards: Sequence[float]) -> bool:
         """Whether these T+1 observations and T rewards are the latest that this simulator wrote."""
-        rows = [self._row(lane, self.written[lane] - back) for back in range(len(observations), 0, -1)]
+        rows = [self._row(env, self.written[env] - back) for back in range(len(observations), 0, -1)]
         return torch.equal(self.rewards[rows[:-1]].cpu(), torch.tensor(rewards)) and all(
             torch.equal(named_parts(self.frames)[name][row].cpu(), part)
             for row, observation in zip(rows, observations, strict=True)
@@ -79,10 +79,10 @@ class RingBuffer(ReplayBuffer):
         )
 
     def draw(self, count: int) -> Slices:
-        self.index()
+        self.rebuild_index()
         return super().draw(count)
 
-    def index(self) -> None:
+    def rebuild_index(self) -> None:
         """Rebuild the sampling index for the episodes that are stored now."""
         table = self._table[: len(self._entry)]
         self._build_index(table[:, 1])
@@ -110,15 +110,15 @@ class RingBuffer(ReplayBuffer):
 
     def _used_rows(self) -> Tensor:
         counts = (min(count, self.rows_per_env) for count in self.written)
-        return torch.cat([self._row(lane, 0) + torch.arange(count) for lane, count in enumerate(counts)])
+        return torch.cat([self._row(env, 0) + torch.arange(count) for env, count in enumerate(counts)])
 
     def _frame(self, observation: Observation) -> dict[str, Tensor]:
         stored = named_parts(self.frames)
         parts = named_parts(self.spec.tensors(observation)).items()
         return {name: part.to(stored[name].dtype).reshape(stored[name].shape[1:]) for name, part in parts}
 
-    def _write(self, lane: int, observation: Observation) -> int:
-        row = self._row(lane, self.written[lane])
+    def _write(self, env: int, observation: Observation) -> int:
+        row = self._row(env, self.written[env])
         if row in self._entry:  # the last entry moves into the dropped episode's place
             hole, last = self._entry[row], self._table[len(self._entry) - 1]
             self._table[hole], self._entry[int(last[0])] = last, hole
@@ -126,11 +126,11 @@ class RingBuffer(ReplayBuffer):
         for name, part in self._frame(observation).items():
             named_parts(self.frames)[name][row] = part
         self.actions[row], self.rewards[row], self.terminated[row] = (0, 0, False)  # unused in an episode's last row
-        self.written[lane] += 1
+        self.written[env] += 1
         return row
 
-    def _row(self, lane: int, count: int) -> int:
-        return lane * self.rows_per_env + count % self.rows_per_env
+    def _row(self, env: int, count: int) -> int:
+        return env * self.rows_per_env + count % self.rows_per_env
 
     def _locate(self, episode: Tensor) -> tuple[Tensor, ...]:
         first, length = self.episodes[episode].split(1, dim=1)

@@ -11,7 +11,7 @@ from huggingface_hub import HfApi
 from minari.storage import get_dataset_path
 from minari.storage.remotes import DEFAULT_REMOTE, get_cloud_storage
 
-from rrl.core import UserError, first_line, say, suggest
+from rrl.core import UserError, first_line, print_note, suggest
 from rrl.data.readers.hdf5 import is_complete_hdf5
 from rrl.data.readers.minari_set import METADATA
 from rrl.data.sources.generate import HALFCHEETAH_LOCAL, RECIPES, generate_dataset, local_alternative, recipe_for
@@ -72,7 +72,7 @@ def _set_aside(folder: Path) -> None:
     """Rename a damaged set instead of deleting it, because it may be the user's only copy."""
     names = (folder.with_name(f".damaged-{number}") for number in itertools.count())
     aside = folder.rename(next(name for name in names if not name.exists()))
-    say(f"The copy in {folder} was incomplete; it is now in {aside}")
+    print_note(f"The copy in {folder} was incomplete; it is now in {aside}")
 
 
 def _download(dataset_id: str) -> None:
@@ -82,7 +82,7 @@ def _download(dataset_id: str) -> None:
         kind, owner = os.environ.get("MINARI_REMOTE", DEFAULT_REMOTE).split("://", 1)
         if kind == "hf":  # the download itself retries a dead server for a long time
             HfApi().dataset_info(f"{owner}/{dataset_id.split('/')[0]}", revision="main", timeout=TIMEOUT)
-        say(f"Downloading {dataset_id}")
+        print_note(f"Downloading {dataset_id}")
         get_cloud_storage().download_dataset(dataset_id, staging)
         if not _is_complete(staging / dataset_id / "data"):
             shutil.rmtree(staging)

@@ -43,7 +43,7 @@ def fitted_value(
     terminated = until_terminal <= episodes.lengths
     if gamma >= 1 and not terminated.all():
         raise UserError("With algo.gamma=1 an episode that never terminates has no finite value. Add algo.gamma=0.99.")
-    chosen = actions_along(policy, episodes).to(device)
+    chosen = policy_actions_on_logs(policy, episodes).to(device)
     fit = FQE(spec, episodes, settings.model, gamma, device)
     # The Bayesian bootstrap: each extra output of Q gives every episode a random weight.
     weights = torch.empty(1 + RESAMPLES, len(episodes.lengths), device=device).exponential_()
@@ -143,7 +143,7 @@ def _warn_if_unreliable(ood_share: float, drift: float, horizon: float, updates:
 
 
 @torch.no_grad()
-def actions_along(policy: Policy, episodes: Episodes) -> Tensor:
+def policy_actions_on_logs(policy: Policy, episodes: Episodes) -> Tensor:
     """The policy's encoded action `[S+E, *action]` at each frame, given all earlier logged frames and actions."""
     spec, network = policy.spec, policy.network()
     values = sum(map(math.prod, named_parts(spec.observation_shape).values()))

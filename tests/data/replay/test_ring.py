@@ -24,7 +24,7 @@ def ring_of(capacity, num_envs=1, seq_len=4, burn_in=3):
 def feed(ring, env, episode, step, last=False):
     """Frames are (episode, step)."""
     if step == 0:
-        ring.begin(env, np.array([episode, 0]))
+        ring.start_episode(env, np.array([episode, 0]))
     ring.add(env, np.array(step), 100.0 * episode + step, last, np.array([episode, step + 1]))
 
 
@@ -46,7 +46,7 @@ def assert_holds(ring, lengths, ended):
     def rows(batch):
         return sorted(torch.cat([part.reshape(len(part), -1).float() for part in vars(batch).values()], 1).tolist())
 
-    ring.index()
+    ring.rebuild_index()
     assert rows(everything(ring)) == rows(everything(logged(lengths, ended)))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rrl.config import COLUMN_ROLES, as_list
-from rrl.core import UserError, listing, require, suggest
+from rrl.core import UserError, format_names, require, suggest
 
 Roles: TypeAlias = dict[str, list[str]]
 
@@ -67,7 +67,7 @@ def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) ->
                 later = set(map(successors.get, found))
                 found = [name for name in found if name not in later]
             if not found:
-                hint = suggest(pattern, names) if len(names) < 30 else f"It has {listing(names)}."
+                hint = suggest(pattern, names) if len(names) < 30 else f"It has {format_names(names)}."
                 raise UserError(f"env.columns.{role} has {pattern}, but {file} has no such column. {hint}")
             roles[role] += found
         taken |= set(roles[role])
@@ -80,12 +80,12 @@ def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) ->
 
     for role in ("observation", "action"):
         if not roles.get(role):
-            problem = f"{file} has no column with a name like {role} or {role}_0; it has {listing(names)}"
+            problem = f"{file} has no column with a name like {role} or {role}_0; it has {format_names(names)}"
             raise UserError(f"{problem}.\nName them: env.columns.{role}=[first,second] or env.columns.{role}=prefix*.")
     for role, found in roles.items():
-        require(role in MULTI_COLUMN or len(found) < 2, f"{file} has {listing(found)} for one {role}. Keep or map one.")
+        require(role in MULTI_COLUMN or len(found) < 2, f"{file} has {format_names(found)} for one {role}. Map one.")
         keys = [normalize_name(name) if role not in given else name for name in found]
-        require(len(set(keys)) == len(keys), f"{file} has a name twice among {listing(found)}. Rename one.")
+        require(len(set(keys)) == len(keys), f"{file} has a name twice among {format_names(found)}. Rename one.")
     return {role: found for role, found in roles.items() if found}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rrl.core import UserError, listing, require, warn
+from rrl.core import UserError, format_names, require, warn
 from rrl.data import GrowingArray, require_memory, row_blocks, storage_dtype
 from rrl.data.readers import checks
 from rrl.data.readers.tables.cells import Column, has_decimal_commas, holds_labels, is_text, trim_text
@@ -64,7 +64,7 @@ class ColumnReader:
             if role == "action":
                 labels = np.array(coded.dictionary.to_pylist())
                 if suspect := _suspect_labels(labels.tolist()):
-                    warn(f"Each of these counts as an action of its own: {listing(suspect)}. Fix any that is a typo.")
+                    warn(f"Each of these counts as a separate action: {format_names(suspect)}. Fix any typos.")
                 require_memory(self.source, labels.itemsize * len(coded))
                 arrays[role] = labels[arrays[role]]
         if not self.labelled and self.integer_actions:
@@ -145,7 +145,7 @@ def _align(path: Path, chunk: ColumnChunk, roles: Roles, columns: dict[str, Colu
             chunk[name], chunk[f"{name}[1:]"] = chunk[name][:-1], chunk[name][1:]
     if any(len(cells) != count for cells in chunk.values()):
         counts = [f"{name} {len(cells):,}" for name, cells in chunk.items()]
-        raise UserError(f"{path} needs one row a step in every array that is used, but has {listing(counts)}.")
+        raise UserError(f"{path} needs one row a step in every array that is used, but has {format_names(counts)}.")
     return by_role
 
 
