@@ -129,8 +129,8 @@ class CQL(Learner[CQLConfig]):
 
         If `radius` is above 0, the last n are drawn within it of the `logged` actions `[..., A]` instead.
         """
-        now, now_density = sample_actions(pi, self.config.num_repeat_actions)
-        later, later_density = sample_actions(next_pi, self.config.num_repeat_actions)
+        count = self.config.num_repeat_actions
+        (now, later), (now_density, later_density) = sample_actions(torch.stack([pi, next_pi]), count)
         noise = torch.rand_like(now)
         near, near_density = uniform_near(logged, radius, noise)
         uniform_density = torch.full_like(now_density, -self.spec.actions.size * math.log(2))
