@@ -3,8 +3,8 @@
 env:
   id: rrl.envs.tmaze:TMaze-v0
   kwargs:
-    length: 100 # of the corridor
-    distractors: 0 # further entries of the observation, which are noise
+    length: 100 # the corridor's length, in steps
+    distractors: 0 # extra observation entries that are pure noise
   dataset: rrl/tmaze/length-${env.kwargs.length}-distractors-${env.kwargs.distractors}-v0
 model: {hidden_size: 32}
 train: {seq_len: episode, steps: 1500}

@@ -1,2 +1,2 @@
-# Event files in the run folder's tensorboard/, beside the local files.
+# Event files in the run folder's tensorboard/, in addition to the local files.
 name: tensorboard

@@ -8,7 +8,7 @@ defaults:
 hydra:
   sweeper:
     n_trials: 20
-    n_jobs: 2 # trials that are picked, and run, together
+    n_jobs: 2 # trials that are chosen together and run in parallel
     params:
       algo.penalty_weight: tag(log, interval(0.01, 10.0))
       algo.critic_lr: tag(log, interval(1e-4, 3e-3))

@@ -1,5 +1,5 @@
 # @package _global_
-# Five seeds of three public sets, a GPU each: rrl train -m sweep=slurm hydra.launcher.partition=NAME
+# Five seeds of three public sets, one GPU per job: rrl train -m sweep=slurm hydra.launcher.partition=NAME
 defaults:
   - override /hydra/launcher: submitit_slurm
 

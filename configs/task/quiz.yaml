@@ -1,3 +1,3 @@
-# Shared by the POPGym tasks in which an answer is paid at once and changes nothing later.
+# Shared by the POPGym tasks in which an action affects only the immediate reward.
 algo:
   gamma: 0.5 # later rewards only add noise

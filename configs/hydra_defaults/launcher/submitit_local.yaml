@@ -1,2 +1,2 @@
-# Jobs wait for a free core after they have started, so an hour's limit would not do.
+# One year: a job on this machine should not be stopped by the default limit of an hour.
 timeout_min: 525600
