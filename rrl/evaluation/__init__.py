@@ -1,4 +1,4 @@
-"""The ways to judge a policy: rollouts in a simulator, errors on held-out data, and fitted Q evaluation."""
+"""The ways to evaluate a policy: rollouts in a simulator, errors on held-out data, and fitted Q evaluation."""
 
 from rrl.config import Config
 from rrl.core import UserError, require

@@ -1,4 +1,4 @@
-"""`Evaluator`, which is all that the loop knows of how a policy is judged. `rrl.evaluation` has the implementations."""
+"""`Evaluator`, which is all that the loop knows of how a policy is evaluated. `rrl.evaluation` implements it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -49,7 +49,7 @@ class Method(Evaluator):
 
     title: ClassVar[str]
     eval_keys: ClassVar[tuple[str, ...]]  # the keys that `rrl eval` takes with this method
-    uses_data: ClassVar[bool]  # whether it judges by logged data, which needs rewards, or in a simulator
+    uses_data: ClassVar[bool]  # whether it evaluates on logged data, which needs rewards, or in a simulator
     periodic: ClassVar[bool]  # whether it is cheap enough to run during training, or runs once at the end
 
     def __init__(self, config: Config, task: Task, stack: ExitStack) -> None:

@@ -1,4 +1,4 @@
-"""What a run learns from and is judged on."""
+"""What a run learns from and is evaluated on."""
 
 from dataclasses import dataclass
 from typing import Any

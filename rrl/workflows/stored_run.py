@@ -26,13 +26,10 @@ def stored_config(folder: RunFolder, values: dict[str, Any], to_train: bool = Fa
     """The run's config with `values` set in it. Unless it is `to_train`, the algorithm's plug-in is not needed."""
     settings = load_settings(folder.config, values)
     dataset = Path(str(dotted(settings).get("env.dataset")))
-    if (
-        "env.dataset" not in values
-        and dataset.is_absolute()
-        and not dataset.exists()
-        and (folder.path / dataset.name).is_file()
-    ):
-        settings["env"]["dataset"] = str(folder.path / dataset.name)  # the data lies in the run folder, which has moved
+    if "env.dataset" not in values and dataset.match("data-*") and not dataset.exists():
+        # `rrl.train(data=)` saves the data in the run's folder or in the sweep's, which may have moved since.
+        places = [folder.path / dataset.name, folder.path.resolve().parent / dataset.name]
+        settings["env"]["dataset"] = str(next(filter(Path.is_file, places), dataset))
     return check_stored(settings, to_train)
 
 
@@ -46,7 +43,7 @@ def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True)
     config = stored_config(folder, {key: value for key, value in values.items() if key != "run"})
     if needs_simulator and not config.env.id:
         can_estimate = command == "eval" and data_return(folder.read_result()) is not None
-        offline = ", or eval.method=fqe to judge it by its logs" if can_estimate else ""
+        offline = ", or eval.method=fqe to evaluate it on its logs" if can_estimate else ""
         raise UserError(f"This run has no simulator for rrl {command} to play in. Add env.id=ID{offline}.")
     return folder, config, load_policy(file or folder.policy)
 
@@ -62,7 +59,7 @@ def simulator_task(config: Config, spec: Spec, folder: RunFolder) -> Task:
 
 
 def logged_task(config: Config, spec: Spec, folder: RunFolder, typed: Collection[str]) -> Task:
-    """The logs to judge a stored policy by."""
+    """The logs to evaluate a stored policy on."""
     require_method_usable(config)
     if not is_table(str(config.env.dataset)) and not any(key.startswith(("env.columns", "env.ends")) for key in typed):
         config = config.with_values({"env.columns": None, "env.ends": None})  # they described the run's own table

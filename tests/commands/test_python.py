@@ -50,18 +50,20 @@ def test_data_in_memory_trains_as_its_file_does(convert, arrays):
     assert_same_training(rrl.train(SETTINGS, data=convert(arrays)), rrl.train(pendulum()))
 
 
-def test_a_run_on_arrays_resumes_and_is_judged_after_it_has_moved(arrays, rrl_command):
+def test_a_run_on_arrays_resumes_and_is_evaluated_after_it_has_moved(arrays, rrl_command):
     shutil.move(rrl.train(SETTINGS | {"out": Path("a b,c")}, data=arrays), "moved")
     assert rrl_command("resume", "run=moved", "train.steps=6")[0] == 0
     assert_same_training("moved", rrl.train(pendulum("train.steps=6")))
     assert rrl.evaluate("moved", {"eval.method": "fqe", "eval.updates": 40})["episodes"] == 2
 
 
-def test_a_sweep_on_arrays_finds_its_jobs_again_unless_the_data_differs(arrays, inline_jobs):
+def test_a_sweep_on_arrays_finds_its_jobs_again_unless_the_data_differs(arrays, inline_jobs, rrl_command):
     command = ["-m", *QUICK, "seed=0,1", "out=sweep"]
     for data in (arrays, arrays, arrays | {"rewards": -arrays["rewards"]}):
         sweep = rrl.train(command, data=data)
     assert len(inline_jobs) == len(jobs_of(sweep)) == 4
+    shutil.move(sweep, "moved")
+    assert rrl_command("resume", f"run={jobs_of('moved')[0]}", "train.steps=5")[0] == 0
 
 
 def test_text_in_a_dict_stays_text_and_labels_come_back():

@@ -48,7 +48,7 @@ class AWR(Learner[AWRConfig]):
         losses["td_loss"] = plugin.td_loss(value, target, batch.mask)
         return losses, {"value": plugin.masked_mean(value, batch.mask)}
 
-    def after_step(self, figures: Scalars) -> None:
+    def after_step(self, metrics: Scalars) -> None:
         plugin.polyak_update(self.target, self.critic, self.config.tau)
 
 
