@@ -39,7 +39,7 @@ class Policy:
     def __init__(self, spec: Spec, model: ModelConfig, weights: Mapping[str, Tensor]) -> None:
         self.spec, self._model = spec, model
         with torch.random.fork_rng(devices=[]):  # initialising weights must not advance the caller's generator
-            self._actor = Actor(spec, model).double().requires_grad_(False)
+            self._actor = Actor(spec, model).double().requires_grad_(False).eval()
         self._actor.load_state_dict(weights)
         self._tensors: list[Tensor] = [*self._actor.parameters(), *self._actor.buffers()]
 
@@ -54,7 +54,7 @@ class Policy:
 
     def network(self) -> PureNetwork:
         """A trainable float32 copy of the network, which runs under `torch.vmap`. See docs/shapes.md."""
-        return PureNetwork(copy.deepcopy(self._actor)).float().requires_grad_()
+        return PureNetwork(copy.deepcopy(self._actor)).float().requires_grad_().train()
 
     def initial_carry(self, *batch_shape: int) -> Carry:
         """The carry (the recurrent hidden state) before an episode's first step, for any batch shape or none."""

@@ -1,7 +1,7 @@
 """Finds algorithms, memories and readers by name. Each registers itself when its module is imported.
 
-Only three kinds of module are ever imported: rrl's own, an installed package's entry point, and those that the user
-lists in `plugins`. A module name that comes from a stored file is only shown in messages.
+Only three kinds of plug-in are imported: rrl's own, an installed package's entry point, and those that the user
+lists in `plugins`. A plug-in name that comes from a stored file is only shown in messages.
 """
 
 import re
@@ -65,11 +65,10 @@ class Registry(Generic[Entry]):
         if name in self.entries:
             return self.entries[name]
         modules = ",".join(map(str, stored_plugins))
-        require(
-            not modules,
-            f"{self.key}={name} comes from a plug-in that is not loaded: {modules}. Install its package or, if you "
-            f"trust it, add {shell_argument('plugins', f'[{modules}]')} (in Python, import it first).",
-        )
+        problem = f"{self.key}={name} comes from a plug-in that is not loaded"
+        require("__main__" not in stored_plugins, f"{problem}. Run the notebook cell or script that defines it first.")
+        remedy = f"Install its package or, if you trust it, add {shell_argument('plugins', f'[{modules}]')}"
+        require(not modules, f"{problem}: {modules}. {remedy} (in Python, import it first).")
         raise UserError(f"There is no {self.key}={name}. {suggest(name, self.names())}")
 
     def plugin_of(self, name: str) -> list[str]:

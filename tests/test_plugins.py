@@ -3,7 +3,9 @@
 import shutil
 import sys
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import yaml
 
 import rrl
 from helpers import QUICK, ROOT, SEED, assert_same_training, config_of, jobs_of, pendulum, result_of, write_sqlite
+from rrl import plugin
 from rrl.registry import ALGORITHMS, MEMORIES, READERS
 
 EXAMPLE = ROOT / "examples" / "plugin"
@@ -158,3 +161,58 @@ def test_a_learned_initial_carry_is_where_each_reset_returns_to():
     expected, carry = policy.act(frames[0], policy.initial_carry())
     assert policy.act(frames[0], policy.act(frames[1], carry)[1], first=True)[0] == expected
     assert policy.act(frames[0], policy.initial_carry() | {"memory": 0 * carry["memory"]})[0] != expected
+
+
+def test_dropout_is_off_when_a_policy_acts():
+    class Noisy(plugin.Memory):
+        def __init__(self, input_size, config):
+            super().__init__((1,), input_size)
+            self.dropout = torch.nn.Dropout(0.5)
+
+        def step(self, x, carry):
+            return self.dropout(x), carry
+
+    plugin.register_memory("noisy", Noisy)
+    policy = rrl.load_policy(rrl.train(pendulum("model=noisy")))
+    assert len({policy.act([1.0, 2.0, 3.0], policy.initial_carry())[0].item() for _ in range(8)}) == 1
+
+
+def test_an_authors_mistake_is_named_before_training():
+    from rrl_example.awr import AWR, AWRConfig
+
+    @dataclass(frozen=True, kw_only=True)
+    class Forgetful(AWRConfig):
+        def auto(self, task, config):
+            return {}
+
+    @dataclass(frozen=True, kw_only=True)
+    class WithLiteral(AWRConfig):
+        kind: Literal["a", "b"] = "a"
+
+    class OwnActor(AWR):
+        def __init__(self, spec, scales, model, config):
+            super().__init__(spec, scales, model, config)
+            self.actor = type("Mine", (plugin.Actor,), {})(spec, model, scales)
+
+    class Plain(AWR):
+        pass
+
+    cases = [(Forgetful, Plain, r"super\(\).auto"), (WithLiteral, Plain, "choices="), (AWRConfig, OwnActor, "subclass")]
+    for config, learner, message in cases:
+        ALGORITHMS.modules.pop("mine", None)
+        plugin.register_algorithm("mine", config, continuous=learner)
+        with pytest.raises(ValueError, match=message):
+            rrl.train(pendulum("algo=mine", "out=run"))
+        assert not Path("run").exists()
+
+
+def test_a_notebooks_plugin_gets_advice_that_can_be_followed():
+    from rrl_example.leaky import Leaky, LeakyConfig
+
+    plugin.register_memory("mine", type("Mine", (Leaky,), {"__module__": "__main__"}), LeakyConfig)
+    run = rrl.train(pendulum("model=mine"))
+    with pytest.raises(ValueError, match="Move it to a module"):
+        rrl.train(["-m", *pendulum("model=mine")])
+    forget_plugins()
+    with pytest.raises(ValueError, match="Run the notebook cell"):
+        rrl.load_policy(run)

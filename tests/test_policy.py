@@ -130,7 +130,7 @@ class Planted:
     ("content", "message"),
     [
         ({"format": "rrl policy", "format_version": 99}, "Upgrade rrl"),
-        ({"format": "rrl checkpoint", "format_version": 1}, "is no rrl policy"),
+        ({"format": "rrl checkpoint", "format_version": 1}, "is not an rrl policy"),
         (Planted(), "damaged"),
     ],
 )

@@ -43,7 +43,7 @@ class DQN(Learner[Any]):
         return self.td_terms(batch, self.critic(batch), self.config.n_step, self.config.td_lambda)
 
     def td_terms(
-        self, batch: Batch, all_q: Tensor, n_step: int = 1, lam: float | None = None
+        self, batch: Batch, all_q: Tensor, steps: int = 1, lam: float | None = None
     ) -> tuple[Scalars, Scalars]:
         """From the critic's `all_q` `[B, T+1, size]`. An action's Q is the sum over its branches."""
         choices, mask = self.spec.choices, batch.mask
@@ -52,7 +52,7 @@ class DQN(Learner[Any]):
             branches = map(choices.split, (all_q[:, 1:], self.target(batch)[:, 1:]))
             next_value = torch.stack(list(map(double_q_value, *branches))).sum(0)
             rewards = self.scaled_rewards(batch)
-            target = multi_step_target(rewards, batch.terminated, next_value, mask, self.config.gamma, n_step, lam)
+            target = multi_step_target(rewards, batch.terminated, next_value, mask, self.config.gamma, steps, lam)
         return {"td_loss": td_loss(q, target, mask)}, {"q": masked_mean(q, mask)}
 
 

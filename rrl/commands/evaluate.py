@@ -38,7 +38,7 @@ def _evaluate(values: dict[str, Any]) -> tuple[dict[str, Any], type[Method]]:
     name = str(values.setdefault("eval.method", "rollout"))
     require(name in METHODS, f"eval.method must be {' or '.join(METHODS)}, not {name!r}.")
     method = METHODS[name]
-    require_only(values, KEYS + method.eval_keys, f"eval eval.method={name}")
+    require_only(values, KEYS + method.eval_keys, f"eval with the {name} method")
     require(values.get("eval.episodes") != 0, "eval.episodes must be at least 1 here.")
     pop_json(values)
     if video_path := (given := values.pop("video", None)) and Path(given).expanduser().absolute():
@@ -52,17 +52,15 @@ def _evaluate(values: dict[str, Any]) -> tuple[dict[str, Any], type[Method]]:
             pick_device(values.get("device", "cpu"))  # policies act on the CPU, but an absent device is still an error
             task = simulator_task(config, policy.spec, folder)
         if video_path:
-            _film(policy, config, task, video_path)
+            _record(policy, config, task, video_path)
         return method(config, task, stack).report(policy), method
 
 
-def _film(policy: Policy, config: Config, task: Task, path: Path) -> None:
+def _record(policy: Policy, config: Config, task: Task, path: Path) -> None:
     """Records the evaluation's first episode, in a simulator of its own."""
     modes = task.env.metadata.get("render_modes", ()) if task.env else ()
     require("rgb_array" in modes, f"{config.env.id} renders no images, so no video can be recorded.")
-    with (
-        compute_context(task.device, 1, config.seed),
-        make_env(str(config.env.id), config.env.kwargs | {"render_mode": "rgb_array"}) as env,
-    ):
+    kwargs = config.env.kwargs | {"render_mode": "rgb_array"}
+    with compute_context(task.device, 1, config.seed), make_env(str(config.env.id), kwargs) as env:
         video.record_video(policy, env, episode_seeds(config.seed, 1)[0], path)
     print_note(f"The first episode is in {path}")

@@ -5,9 +5,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf
+
+from rrl.config import dotted
 from rrl.config.arguments import Overrides, parse, parse_flags, to_arguments
 from rrl.config.check import check
-from rrl.config.compose import Composer, to_yaml
+from rrl.config.compose import Composer
 from rrl.core.errors import UserError, require
 from rrl.data.readers.in_memory import saved_data
 from rrl.runs.folder import RunFolder
@@ -54,14 +57,16 @@ def main(arguments: Sequence[str]) -> None:
     typed = parse([argument for argument in flags.overrides if not is_hydra_argument(argument)])
     given = with_inherited(Composer(flags.config_dir).compose(typed), typed)
     check(given)
-    print(to_yaml(given), end="")
+    print(OmegaConf.to_yaml(given), end="")
 
 
 def _save_data(data: Any, arguments: Sequence[str], composer: Composer, stack: ExitStack) -> list[str]:
     """Writes `data` into the run's or the sweep's folder, and returns the arguments that point there."""
     require("env.dataset" not in map(key_of, arguments), "data= and env.dataset both name the data. Give one of them.")
     fixed = parse(split_swept([it for it in arguments if not is_hydra_argument(it)], composer)[0])
-    folder = RunFolder(ranks.gather(composer.compose(fixed).get("out") or RunFolder.fresh("data").path)[0])
+    given = dotted(composer.compose(fixed))
+    label = f"data-{given.get('algo.name')}-{given.get('model.name')}"
+    folder = RunFolder(ranks.gather(given.get("out") or RunFolder.fresh(label).path)[0])
     folder.require_unused()
     path = ranks.gather(stack.enter_context(saved_data(data, folder.path)) if ranks.is_leader() else None)[0]
     return [f"out={folder.path}", f"env.dataset={path}"]

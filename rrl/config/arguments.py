@@ -4,7 +4,7 @@ import argparse
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -55,15 +55,14 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
 
 def to_arguments(overrides: Overrides) -> list[str]:
     """What a Python caller passed, as command-line arguments. A dict's keys may be dotted, or nested by section."""
-    if not isinstance(overrides, Mapping):
-        require(
-            isinstance(overrides, Sequence) and not isinstance(overrides, str),
-            "Pass the settings as a dict, such as {'env': 'pendulum-mixed'}, or as a list of arguments, such as "
-            "['env=pendulum-mixed']. Arrays and data frames go in data=.",
-        )
-        return list(overrides)
+    if isinstance(overrides, Sequence) and not isinstance(overrides, str):
+        return list(map(str, overrides))
+    usage = "Pass the settings as a dict, such as {'seed': 1}, or as a list of arguments, such as ['seed=1']"
+    require(isinstance(overrides, Mapping), f"{usage}. Arrays and data frames go in data=.")
     arguments = []
-    for key, value in overrides.items():
+    for key, value in cast(Mapping, overrides).items():
+        require(getattr(value, "ndim", 0) < 2, f"{key} is not a setting. Arrays and data frames go in data=.")
+        key = key.removesuffix(".name") if key in ("algo.name", "model.name", "logger.name") else key
         if isinstance(value, Mapping) and value:
             arguments += to_arguments({f"{key}.{inner}": item for inner, item in value.items()})
         else:

@@ -3,7 +3,7 @@
 from dataclasses import MISSING, fields, make_dataclass
 from functools import cache
 from types import UnionType
-from typing import Any, cast, get_args, get_type_hints
+from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -52,7 +52,7 @@ def _refuse_unknown_keys(settings: Settings, schemas: dict[str, Any]) -> None:
                 hint = f"Did you mean {same_ending[0]}?"
             elif registry := REGISTERED_GROUPS.get(name):
                 owners = [f"{name}={it}" for it in registry.built_in if key in _types(registry.get(it).config)]
-                hint = f"It applies to {', '.join(owners)} only." if owners else hint
+                require(not owners, f"{path} applies to {', '.join(owners)} only.")
             if name not in known and isinstance(value, dict):
                 hint += " A config file outside algo/, model/ and env/ must start with `# @package _global_`."
             raise UserError(f"There is no key {path}. {hint}")
@@ -74,6 +74,7 @@ def _convert(path: str, kind: Any, given: Any) -> Any:
         return given
     if kind in (int, int | None, int | str) and isinstance(given, float) and given.is_integer():
         given = int(given)  # such as 1e6
+    require(get_origin(kind) is not Literal, f"Declare {path} with setting(choices=), and not as a Literal.")
     node = OmegaConf.structured(_holder(kind))
     try:
         node.value = given

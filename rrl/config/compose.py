@@ -119,10 +119,6 @@ def load_settings(path: Path, values: dict[str, Any]) -> Settings:
     return apply_values(cast(Settings, stored), {key: value for key, value in values.items() if key != "plugins"})
 
 
-def to_yaml(settings: Settings) -> str:
-    return OmegaConf.to_yaml(settings)
-
-
 @contextmanager
 def explain_config_errors() -> Iterator[None]:
     try:

@@ -16,20 +16,19 @@ HOLDOUT = 0.1
 
 def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Config:
     """The final config. `typed` are the keys that the user gave a value on the command line."""
-    require(
-        config.model.state_shape in (None, task.state_shape),
-        f"model.state_shape is {config.model.state_shape}, but ONE frame has shape {task.state_shape}; the sequence "
-        f"length is no part of it. Use model.state_shape={to_override(task.state_shape)}, or leave it out.",
-    )
+    if config.model.state_shape not in (None, task.state_shape):
+        problem = f"model.state_shape is {config.model.state_shape}, but ONE frame has shape {task.state_shape}"
+        remedy = f"Use model.state_shape={to_override(task.state_shape)}, or leave it out."
+        raise UserError(f"{problem}; the sequence length is no part of it. {remedy}")
     require(config.env.dataset or not config.eval.holdout, "eval.holdout is a share of env.dataset, and there is none.")
     config = config.with_values(_shared_choices(config, task) | config.algo.auto(task, config), only_nulls=True)
     config = resolve_online(config, task, typed)
     config = config.with_values(config.model.auto(task, config), only_nulls=True)
-    require(
-        config.train.slice_steps or config.train.batch_size * task.longest_logged <= MAX_BATCH_STEPS,
-        f"{config.train.batch_size} whole episodes of up to {task.longest_logged:,} steps exceed a batch's limit of "
-        f"{MAX_BATCH_STEPS:,}. Lower train.batch_size, or give train.seq_len a number.",
-    )
+    for key in config.unresolved_keys():
+        raise UserError(f"{key} has no value. Give it one, or return it from auto(), along with super().auto()'s keys.")
+    if not config.train.slice_steps and config.train.batch_size * task.longest_logged > MAX_BATCH_STEPS:
+        problem = f"{config.train.batch_size} whole episodes of up to {task.longest_logged:,} steps exceed"
+        raise UserError(f"{problem} a batch's limit of {MAX_BATCH_STEPS:,}. Lower train.batch_size or train.seq_len.")
     used = [*config.plugins, *ALGORITHMS.plugin_of(config.algo.name), *MEMORIES.plugin_of(config.model.name)]
     return config.with_values({"plugins": list(dict.fromkeys(used))})
 
@@ -61,25 +60,19 @@ def require_training_source(config: Config, typed: Collection[str]) -> None:
     """Refuse a run that has nothing to learn from, or `typed` keys that it would ignore."""
     env, algo, offers = config.env, config.algo, "Name a preset, such as env=pendulum-mixed, or env.dataset=FILE."
     require(env.dataset or (env.id and config.is_online), f"There is no data. {offers}")
-    require(
-        env.dataset or config.train.init_from or not algo.needs_data,
-        f"There is no data for algo={algo.name}. {offers}\n"
-        "To learn online, use algo=sac for continuous actions or algo=dqn for discrete ones.",
-    )
-    require(
-        algo.needs_rewards or not config.is_online,
-        f"algo={algo.name} would only copy itself online. Give it env.dataset, and no online.* keys or "
-        "train.env_steps, or use algo=sac or algo=dqn.",
-    )
+    if algo.needs_data and not (env.dataset or config.train.init_from):
+        online = "To learn online, use algo=sac for continuous actions or algo=dqn for discrete ones."
+        raise UserError(f"There is no data for algo={algo.name}. {offers}\n{online}")
+    if config.is_online and not algo.needs_rewards:
+        remedy = "Give it env.dataset, and no online.* keys or train.env_steps, or use algo=sac or algo=dqn."
+        raise UserError(f"algo={algo.name} would only copy itself online. {remedy}")
     require(env.id or not config.is_online, "Learning online needs a simulator. Add env.id=ID.")
     if {"train.steps", "train.env_steps"} <= set(typed) and config.train.env_steps is not None:
         raise UserError("train.steps and train.env_steps both set the run's length. Give one of them.")
     for key in typed:
-        require(
-            config.is_online or key == "online.enabled" or not key.startswith(("online.", "train.env_steps")),
-            f"{key} applies to online runs, and this one learns from {env.dataset} alone. "
-            "Leave it out, or start an online run: rrl train with online.enabled=true or train.init_from=RUN.",
-        )
+        if not config.is_online and key != "online.enabled" and key.startswith(("online.", "train.env_steps")):
+            remedy = "Leave it out, or start an online run: rrl train with online.enabled=true or train.init_from=RUN."
+            raise UserError(f"{key} applies to online runs, and this one learns from {env.dataset} alone. {remedy}")
 
 
 def resolve_online(config: Config, task: TaskInfo, typed: Collection[str]) -> Config:
@@ -102,11 +95,9 @@ def resolve_online(config: Config, task: TaskInfo, typed: Collection[str]) -> Co
     if task.discrete:
         values |= {"online.epsilon": 0.05, "online.epsilon_steps": 0 if config.train.init_from else 10_000}
     config = config.with_values(values, only_nulls=True)
-    require(
-        (config.online.replay_size or 0) >= (one_episode_each if task.has_time_limit else 2 * config.env.num_envs),
-        f"online.replay_size must hold a whole episode for each of the {config.env.num_envs} simulators. "
-        f"Use {one_episode_each} or more.",
-    )
+    if (config.online.replay_size or 0) < (one_episode_each if task.has_time_limit else 2 * config.env.num_envs):
+        problem = f"online.replay_size must hold a whole episode for each of the {config.env.num_envs} simulators"
+        raise UserError(f"{problem}. Use {one_episode_each} or more.")
     return with_step_budget(config, budget)
 
 

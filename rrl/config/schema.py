@@ -7,17 +7,15 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, ClassVar, TypeVar
 
 from rrl.config.fields import Section, Settings, setting
 from rrl.core import UserError, require, suggest
 
 # In the order in which they may claim a column that several `prefix*` patterns match.
-COLUMN_ROLES = (
-    *("reward", "episode", "time", "terminated", "truncated", "start"),
-    *("action", "next_observation", "observation"),
-)
+COLUMN_ROLES: tuple[str, ...] = ("reward", "episode", "time", "terminated", "truncated", "start")
+COLUMN_ROLES += ("action", "next_observation", "observation")
 FQE_READINGS = 40  # how often FQE reads its estimate during a fit, and so its smallest number of updates
 Choice = TypeVar("Choice")
 
@@ -48,10 +46,9 @@ class EnvConfig(Section):
             hint = suggest(self.observe, self.observe_sets) if self.observe_sets else "Only presets define names."
             raise UserError(f"env.observe={self.observe} is not defined. {hint} A list always works: [0,1] or [image].")
         seen = self.observed
-        require(
-            seen is None or (isinstance(seen, list) and seen and all(type(entry) in (int, str) for entry in seen)),
-            f"env.observe must be null, a name, or a list of indices or keys like [0,1], not {seen}.",
-        )
+        is_list = isinstance(seen, list) and seen and all(type(entry) in (int, str) for entry in seen)
+        allowed = "null, a name, or a list of indices or keys like [0,1]"
+        require(seen is None or is_list, f"env.observe must be {allowed}, not {seen}.")
 
     @property
     def observed(self) -> list[int | str] | None:
@@ -249,6 +246,11 @@ class Config(Section):
                 changes[section][key] = value
         sections = {name: replace(getattr(self, name), **keys) for name, keys in changes.items() if name}
         return replace(self, **sections, **changes[""])
+
+    def unresolved_keys(self) -> list[str]:
+        """The `auto` keys that are still None."""
+        keys = [(part, key) for part in vars(self).values() if isinstance(part, Section) for key in fields(part)]
+        return [part.prefix + it.name for part, it in keys if it.metadata.get("auto") and vars(part)[it.name] is None]
 
     def to_settings(self) -> Settings:
         settings = asdict(self)

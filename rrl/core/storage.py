@@ -44,8 +44,8 @@ def load_tensors(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch has no single error for a damaged file
-        raise UserError(f"{path} is truncated, damaged or not a {kind} file. Copy it again.") from error
-    require(isinstance(content, dict) and content.get("format") == kind, f"{path} is not a {kind} file.")
+        raise UserError(f"{path} is truncated, damaged or not an {kind} file. Copy it again.") from error
+    require(isinstance(content, dict) and content.get("format") == kind, f"{path} is not an {kind} file.")
     require_version(path, content["format_version"], version)
     return content
 

@@ -41,7 +41,8 @@ class HeldOutEvaluator(Evaluator):
 
     @staticmethod
     def summary(result: dict[str, Any], spec: Spec) -> dict[str, str]:
-        errors, kind = result["heldout"] or {}, "the share that differs" if spec.discrete else "mean square, within ±1"
+        errors = result["heldout"] or {}
+        kind = "share of actions that differ from the log" if spec.discrete else "mean squared, for actions in ±1"
         td_error = {"held-out TD error": f"{errors['heldout_td_loss']:.4g}"} if "heldout_td_loss" in errors else {}
-        action_error = errors and f"{errors['heldout_action_error']:.4g} from the logged action ({kind})"
+        action_error = errors and f"{errors['heldout_action_error']:.4g} ({kind})"
         return td_error | ({"held-out action error": action_error} if action_error else {})

@@ -50,10 +50,8 @@ class RolloutEvaluator(Method):
         return len(outcome or ()) == len(self.seeds)
 
     def report(self, policy: Policy) -> dict[str, Any]:
-        with (
-            compute_context(torch.device("cpu"), 1, self.config.seed),
-            tqdm(total=len(self.seeds), unit="episode", leave=False, disable=None) as bar,
-        ):
+        bar = tqdm(total=len(self.seeds), unit="episode", leave=False, disable=None)
+        with compute_context(torch.device("cpu"), 1, self.config.seed), bar:
             returns = rollout(policy, self.envs, self.seeds, bar.update)
         about = {"env_id": self.config.env.id, "dataset": self.task.data_summary, "returns": returns}
         return self.result(returns) | about | {"score_scale": self.task.score_scale and self.task.score_scale._asdict()}

@@ -25,6 +25,8 @@ def launch(config: DictConfig, jobs: list[JobSpec]) -> list[str | None]:
     """Runs the jobs. For each, returns what went wrong in the launcher itself, if anything."""
     options = cast(dict, OmegaConf.to_container(config.hydra.launcher, resolve=True))
     kind = options.pop("_target_").split(".")[-1]
+    variables = {name: str(value) for name, value in config.hydra.job.env_set.items()}
+    jobs = [replace(job, variables=variables) for job in jobs]
     if kind == SERIAL:
         return _run_locally(jobs, 1, Supervisor())
     if kind == "JoblibLauncher":
@@ -49,17 +51,15 @@ def _run_locally(jobs: list[JobSpec], workers: int, run: Callable[[JobSpec], str
         slots.put(slot)
 
     def run_in_slot(job: JobSpec) -> str | None:
-        job = replace(job, slot=slots.get(), threads=threads, log_to_file=workers > 1, sweep_lock=lock.lock_file)
+        variables = {"OMP_NUM_THREADS": str(threads)} | job.variables
+        job = replace(job, slot=slots.get(), variables=variables, log_to_file=workers > 1, sweep_lock=lock.lock_file)
         try:
             return None if signals.received else run(job)
         finally:
             slots.put(job.slot)
 
-    with (
-        tempfile.TemporaryDirectory(prefix="rrl-sweep-") as scratch,
-        FileLock(Path(scratch, "sweep.lock")) as lock,
-        Signals(on_first=lock.release) as signals,
-    ):
+    scratch = tempfile.TemporaryDirectory(prefix="rrl-sweep-")
+    with scratch, FileLock(Path(scratch.name, "sweep.lock")) as lock, Signals(on_first=lock.release) as signals:
         if workers == 1:
             errors = list(map(run_in_slot, jobs))
         else:

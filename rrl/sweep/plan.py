@@ -20,9 +20,10 @@ from rrl.config import Config, Settings, dotted
 from rrl.config.arguments import PATH_KEYS, parse, to_override
 from rrl.config.compose import Composer
 from rrl.core import UserError, require, sha256
+from rrl.data.readers.in_memory import SAVED_NAME
 from rrl.data.sources import require_present
 from rrl.evaluation import METHODS
-from rrl.registry import choices, load_plugins
+from rrl.registry import ALGORITHMS, MEMORIES, choices, load_plugins
 from rrl.runs import RunFolder
 from rrl.sweep.supervisor import JobSpec
 from rrl.workflows import check_settings
@@ -64,7 +65,7 @@ def split_swept(arguments: Iterable[str], composer: Composer) -> tuple[list[str]
 def require_grid(swept: list[Override]) -> None:
     for override in swept:
         if not override.is_discrete_sweep():
-            raise UserError(f"{override.input_line} is no list. To search it, add hydra/sweeper=optuna.")
+            raise UserError(f"{override.input_line} has no list of values. To search it, add hydra/sweeper=optuna.")
     jobs = math.prod(len(list(itertools.islice(override.sweep_iterator(), MAX_JOBS + 1))) for override in swept)
     require(jobs > 0, "The sweep has no jobs: one of its ranges is empty.")
     require(jobs <= MAX_JOBS, f"A sweep has at most {MAX_JOBS:,} jobs. Split this one.")
@@ -110,6 +111,8 @@ class Planner:
     def _check(self, config: Config) -> None:
         if config.env.dataset:
             require_present(config.env.dataset)
+        modules = ALGORITHMS.plugin_of(config.algo.name) + MEMORIES.plugin_of(config.model.name)
+        require("__main__" not in modules, "Jobs cannot see a notebook's plug-in. Move it to a module, in plugins=.")
         require(config.logger.id is None, "logger.id would send all jobs to one wandb run. Leave it out.")
         if self.searched:
             METHODS[config.eval.method].require_searchable(config, self.searched)
@@ -119,6 +122,8 @@ class Planner:
         flat = {key: value for key, value in dotted(given).items() if value or key not in ADDED_KEYS}
         for key in ("out", *PLACEMENT_KEYS):
             flat.pop(key, None)
+        if (saved := Path(str(flat.get("env.dataset")))).parent == self.folder and SAVED_NAME.fullmatch(saved.name):
+            flat["env.dataset"] = saved.name  # `rrl.train(data=)` wrote it, and it moves with the sweep's folder
         if source := flat.get("train.init_from"):
             flat["weights"] = self._file_digest(RunFolder(str(source)).policy)
         digest, content = _digest(flat), self._file_digest(Path(str(flat.get("env.dataset"))))

@@ -7,13 +7,13 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from filelock import FileLock, Timeout
+from omegaconf import OmegaConf
 
 from rrl.config import Settings
-from rrl.config.compose import to_yaml
 from rrl.core import how_process_ended, print_note
 from rrl.runs import RunFolder
 
@@ -38,9 +38,9 @@ class JobSpec:
     settings: Settings
     typed: dict[str, Any]
     cwd: str
+    variables: dict[str, str] = field(default_factory=dict)  # added to its environment
     # The rest is set only for a job on the sweep's own machine.
     slot: int = 0  # which of the parallel workers runs it
-    threads: int | None = None
     log_to_file: bool = False
     sweep_lock: str | None = None  # a file that the sweep keeps locked until it stops or dies
 
@@ -52,7 +52,7 @@ class JobSpec:
         return cls(**json.loads(bytes.fromhex(text)))
 
     def fail(self, cause: str) -> None:
-        RunFolder(self.folder).mark_failed(cause, to_yaml(self.settings))
+        RunFolder(self.folder).mark_failed(cause, OmegaConf.to_yaml(self.settings))
 
     def sweep_has_stopped(self) -> bool:
         if self.sweep_lock:
@@ -83,10 +83,10 @@ def run_process(job: JobSpec) -> int:
     folder = RunFolder(job.folder)
     folder.path.mkdir(parents=True, exist_ok=True)
     print_note(f"{folder.path.name}: started")
-    command, variables = [sys.executable, "-c", _START], {"OMP_NUM_THREADS": str(job.threads)} if job.threads else {}
+    command, variables = [sys.executable, "-c", _START], os.environ | job.variables
     with folder.log.open("a") if job.log_to_file else nullcontext() as log:
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log or sys.__stderr__, "stderr": log}
-        process = subprocess.Popen(command, bufsize=0, cwd=job.cwd, env=os.environ | variables, **streams)
+        process = subprocess.Popen(command, bufsize=0, cwd=job.cwd, env=variables, **streams)
         assert process.stdin
         # Leaving this block, also for a requeue, closes the pipe. The job then saves and exits, and the block waits.
         with process, suppress(BrokenPipeError):

@@ -190,10 +190,9 @@ class Loop:
         """Runs before every write, so that no file ever holds a broken network."""
         tensors = self.progress.sums | self.learner.state_dict()
         if broken := next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None):
-            raise DivergedError(
-                f"Training diverged: {broken} was NaN or infinite by update {self.progress.step:,}. The checkpoint "
-                f"of update {self.result.get('steps', 0):,} is kept. Try a lower learning rate."
-            )
+            problem = f"Training diverged: {broken} was NaN or infinite by update {self.progress.step:,}"
+            kept = f"The checkpoint of update {self.result.get('steps', 0):,} is kept"
+            raise DivergedError(f"{problem}. {kept}. Try a lower learning rate.")
 
     def _save(self) -> None:
         if not ranks.is_leader():

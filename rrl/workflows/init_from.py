@@ -59,10 +59,8 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
         for key in keys:
             ours, theirs = given[section].get(key), stored[section][key]
             ours = given["env"]["observe_sets"].get(ours, ours) if key == "observe" and isinstance(ours, str) else ours
-            require(
-                ours == theirs or not chosen(section, key),
-                f"{section}.{key} is {ours}, but the weights of {source_folder} were made for {theirs}. Leave it out.",
-            )
+            problem = f"{section}.{key} is {ours}, but the weights of {source_folder} were made for {theirs}"
+            require(ours == theirs or not chosen(section, key), f"{problem}. Leave it out.")
             merged[section][key] = theirs
 
     optional = {"env": ["dataset"], "algo": ["gamma"], "train": ["seq_len", "burn_in"]}
@@ -98,9 +96,8 @@ def open_source_run(config: Config, dataset: Dataset | None, env: gym.Env | None
         measured = measure_scales(dataset.episodes, spec)
         return spec, replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std), weights
     with simulators(config.env, 1) as envs:
-        player = Player(
-            load_policy(folder.policy), envs, iter(episode_seeds(config.seed, SCALE_EPISODES)), record=False
-        )
+        seeds = iter(episode_seeds(config.seed, SCALE_EPISODES))
+        player = Player(load_policy(folder.policy), envs, seeds, record=False)
         rewards = np.concatenate([episode.rewards for episode in play(player, Exploration(), lambda _: None)])
     root_mean_square = ranks.gather(float(np.sqrt(np.square(rewards).mean())))[0]
     return spec, replace(scales, reward_shift=0.0, reward_std=root_mean_square or 1.0), weights

@@ -9,7 +9,7 @@ from rrl.algos.common import learner_class
 from rrl.config import Config, Settings
 from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
-from rrl.core import UserError, require
+from rrl.core import UserError
 from rrl.data import Scales, Spec, measure_scales
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
 from rrl.data.sources import absolute_name, d4rl
@@ -84,11 +84,9 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
         if not config.train.steps >= done:
             raise UserError(f"The run has made {done:,} updates, so train.{key} must be {least} or more.")
         dataset, env = open_inputs(config)
-        require(
-            (dataset and dataset.sha256) == checkpoint["dataset_sha256"],
-            f"{config.env.dataset} is not the data that this run learned from: its sha256 differs. "
-            "Point env.dataset at the original, or start a new run.",
-        )
+        if (dataset and dataset.sha256) != checkpoint["dataset_sha256"]:
+            problem = f"{config.env.dataset} is not the data that this run learned from: its sha256 differs"
+            raise UserError(f"{problem}. Point env.dataset at the original, or start a new run.")
         # The stored spec and scales are used, whatever this release would derive from the data.
         spec, scales = Spec.from_dict(checkpoint["spec"]), Scales(**checkpoint["scales"])
         if env:

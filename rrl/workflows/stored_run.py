@@ -13,6 +13,7 @@ from rrl.config.compose import load_settings
 from rrl.core import UserError, print_note
 from rrl.data import ScoreScale, Spec
 from rrl.data.prepare import require_data_fits, require_fit
+from rrl.data.readers.in_memory import SAVED_NAME
 from rrl.data.sources import is_table
 from rrl.envs import make_env
 from rrl.evaluation import METHODS, require_method_usable
@@ -26,11 +27,14 @@ def stored_config(folder: RunFolder, values: dict[str, Any], to_train: bool = Fa
     """The run's config with `values` set in it. Unless it is `to_train`, the algorithm's plug-in is not needed."""
     settings = load_settings(folder.config, values)
     dataset = Path(str(dotted(settings).get("env.dataset")))
-    if "env.dataset" not in values and dataset.match("data-*") and not dataset.exists():
+    if "env.dataset" not in values and SAVED_NAME.fullmatch(dataset.name) and not dataset.exists():
         # `rrl.train(data=)` saves the data in the run's folder or in the sweep's, which may have moved since.
         places = [folder.path / dataset.name, folder.path.resolve().parent / dataset.name]
         settings["env"]["dataset"] = str(next(filter(Path.is_file, places), dataset))
-    return check_stored(settings, to_train)
+    config = check_stored(settings, to_train)
+    for key in values.keys() & config.unresolved_keys():
+        raise UserError(f"{key} cannot be null here, because only a new run chooses it from the data. Give it a value.")
+    return config
 
 
 def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True) -> tuple[RunFolder, Config, Policy]:

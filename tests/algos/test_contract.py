@@ -48,7 +48,7 @@ def outcome(learner, batch):
 @each_learner
 def test_updates_run_on_the_meta_device(spec, options, model):
     """Meta tensors have no values, so a sync raises, and so does mixing in a CPU tensor."""
-    learner, replay = build(spec, *options, model, device=torch.device("meta"))
+    learner, replay = build(spec, *options, model, "train.seq_len=2", "train.burn_in=1", device=torch.device("meta"))
     for _ in range(2):
         metrics = learner.update(replay.sample(3))
     assert metrics and all(

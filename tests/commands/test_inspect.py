@@ -30,19 +30,22 @@ def pendulum_rows(episodes=20, act=None):
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize(("observe", "helps"), [("[0,1]", True), ("null", False)])
-def test_memory_helps_on_pendulum_only_with_the_velocity_hidden(observe, helps, inspect):
-    found = inspect(f"env.dataset={write_hdf5('data.h5', **pendulum_rows(40))}", f"env.observe={observe}", probing=True)
-    assert found["memory_helps"] == helps and found["warnings"] == [] and Image.open("inspect.png").width > 500
+def test_memory_helps_on_pendulum_with_the_velocity_hidden(inspect):
+    found = inspect(f"env.dataset={write_hdf5('data.h5', **pendulum_rows(40))}", "env.observe=[0,1]", probing=True)
+    assert found["memory_helps"] and found["warnings"] == [] and Image.open("inspect.png").width > 500
 
 
 @pytest.mark.learning
-def test_a_cue_that_only_the_reward_shows_and_a_deterministic_behaviour_are_found(inspect):
+def test_with_nothing_hidden_memory_does_not_help_and_a_deterministic_behaviour_is_found(inspect):
+    found = inspect(f"env.dataset={write_hdf5('expert.h5', **pendulum_rows(60, swing_up))}", probing=True)
+    assert found["memory_helps"] is False and ["nearly deterministic" in it for it in found["warnings"]] == [True]
+
+
+@pytest.mark.learning
+def test_a_cue_that_only_the_reward_shows_is_found(inspect):
     cue = write_hdf5("cue.h5", **as_rows(play(gym.make("toy_envs:Cue-v0"), 300)))
     errors = inspect(f"env.dataset={cue}", probing=True)["memory"]["reward"]
     assert errors["with_history"] < 0.1 and errors["without_history"] > 0.4
-    expert = write_hdf5("expert.h5", **pendulum_rows(60, swing_up))
-    assert ["nearly deterministic" in it for it in inspect(f"env.dataset={expert}", probing=True)["warnings"]] == [True]
 
 
 def test_the_figures_of_a_small_table_whose_names_stay_text(inspect, rrl_command):

@@ -124,6 +124,8 @@ def test_mistakes_with_a_finished_run(rrl_command):
     for arguments, message in [
         ("resume", "run=FOLDER"),
         ("eval run=absent", "is not a run"),
+        ("resume run=run eval.every=null", "eval.every cannot be null"),
+        ("resume run=run train.steps=null", "train.steps cannot be null"),
         ("resume run=run algo.gamma=0.5", "does not take algo.gamma"),
         ("resume run=run train.steps=2", "has made 4 updates"),
         ("eval run=run eval.episodes=0", "at least 1"),

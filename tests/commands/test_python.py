@@ -64,12 +64,13 @@ def test_a_sweep_on_arrays_finds_its_jobs_again_unless_the_data_differs(arrays, 
     assert len(inline_jobs) == len(jobs_of(sweep)) == 4
     shutil.move(sweep, "moved")
     assert rrl_command("resume", f"run={jobs_of('moved')[0]}", "train.steps=5")[0] == 0
+    assert len(jobs_of(rrl.train([*command, "out=moved"], data=arrays))) == len(inline_jobs) == 4
 
 
 def test_text_in_a_dict_stays_text_and_labels_come_back():
     frame = pd.DataFrame({"Level (m), raw": np.arange(9.0), "valve": pd.Categorical(["open", "shut", "open"] * 3)})
     columns = {"observation": ["Level (m), raw"], "action": "valve"}
-    run = rrl.train({"algo": "bc", "env.columns": columns, "train.steps": 1, "logger": "local"}, data=frame)
+    run = rrl.train({"algo": {"name": "bc"}, "env.columns": columns, "train.steps": 1, "logger": "local"}, data=frame)
     policy = rrl.load_policy(run)
     assert columns.items() <= config_of(run)["env"]["columns"].items()
     assert policy.act([1.0], policy.initial_carry())[0] in ("open", "shut")
@@ -80,6 +81,8 @@ def test_text_in_a_dict_stays_text_and_labels_come_back():
     [
         ("env=pendulum-mixed", None, "as a dict"),
         (pd.DataFrame(), None, "go in data="),
+        ({"observations": np.zeros((3, 2))}, None, "go in data="),
+        ({}, {"obs": np.ma.masked_equal([1, -9], -9), "action": [0, 1]}, "obs has masked entries"),
         ({"seed": object()}, None, "must be a number, text"),
         ({"algo.gama": 1}, {}, "Did you mean algo.gamma"),
         ({"env.dataset": "a.csv"}, {}, "Give one of them"),
@@ -88,7 +91,7 @@ def test_text_in_a_dict_stays_text_and_labels_come_back():
         ({}, {"obs": [[1], [1, 2]], "action": [0, 1]}, "rows of obs differ in shape"),
         ({}, {"obs": {"a": [1, 2]}, "action": [0, 1]}, "no None or dict"),
         ({}, {"obs": [1, 2, 3, 4], "action": [0, 1]}, "one row a step"),
-        ({}, {"x": [1, 2], "action": [0, 1]}, "no column with a name like observation"),
+        ({}, {"x": [1, 2], "file": [0, 1], "action": [0, 1]}, "^data has no column with a name like observation"),
         ({}, pd.DataFrame({"obs": [1, "a"], "action": [0, 1]}), "cannot be read as a table"),
     ],
 )

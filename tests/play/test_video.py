@@ -19,8 +19,8 @@ def test_a_video_has_each_frame_of_an_episode_and_changes_no_return(name, rrl_co
     assert "exists" in rrl_command(*command, f"video={name}")[2]
 
 
-def test_what_cannot_be_filmed_is_refused(rrl_command):
+def test_what_cannot_be_recorded_is_refused(rrl_command):
     run = rrl.train([*QUICK, "env.id=toy_envs:Steady-v0", f"env.dataset={record('toy_envs:Steady-v0')}"])
-    for name, message in (("a.mp4", "draws no pictures"), ("a.txt", "must end in")):
+    for name, message in (("a.mp4", "renders no images"), ("a.txt", "must end in")):
         status, _, err = rrl_command("eval", f"run={run}", f"video={name}")
         assert status == 2 and message in err and not Path(name).exists()

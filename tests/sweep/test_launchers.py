@@ -62,17 +62,19 @@ def test_a_killed_sweep_is_run_again(rrl_command, inline_jobs):
     assert_same_training(cut, done)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_jobs_save_and_end_with_their_sweep(number):
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 2), (signal.SIGKILL, 1)])
+def test_jobs_save_and_end_with_their_sweep(number, workers):
     """Ctrl-C reaches the whole group, and the kill only the sweep's own process."""
-    with at_the_gate([*gated(), *JOBLIB, "seed=0,1,2", "train.steps=100000", "out=sweep"], 2) as sweep:
+    options = ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={workers}", "+hydra.job.env_set.MARK=7", "out=sweep"]
+    with at_the_gate([*gated(), *options, "seed=0,1,2", "train.steps=100000"], workers) as sweep:
         others = psutil.Process(sweep.pid).children(recursive=True)
+        assert sum(process.environ().get("MARK") == "7" for process in others) == workers
         (os.killpg if number == signal.SIGINT else os.kill)(sweep.pid, number)
         Path("gate").unlink()
         sweep.join(120)
         assert sweep.exitcode == (130 if number == signal.SIGINT else -9)
         wait_for(lambda: not any(map(_lives, others)))
-    assert [result_of(job)["status"] for job in jobs_of("sweep")] == ["interrupted"] * 2
+    assert [result_of(job)["status"] for job in jobs_of("sweep")] == ["interrupted"] * workers
 
 
 def _lives(process):

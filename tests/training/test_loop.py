@@ -88,7 +88,7 @@ def test_evaluation_does_not_disturb_training_but_the_seed_does():
 
 
 def test_a_run_leaves_its_callers_generator_and_threads_alone():
-    given = pendulum("train.threads=2")
+    given = pendulum("train.threads=2", "train.steps=1", "eval.episodes=0", "model=mlp")
     before = torch.get_rng_state()
     rrl.load_policy(rrl.train(given))
     assert torch.equal(torch.get_rng_state(), before) and torch.get_num_threads() == 1

@@ -77,7 +77,7 @@ def test_stored_steps_are_those_of_a_single_env_and_none_is_a_reset(isolated):
 def test_each_row_starts_its_episodes_with_an_empty_memory_and_remembers_the_actions_taken():
     with open_simulators("toy_envs:Counter-v0", {}, 3) as envs:
         collector, explorer = collector_for(envs, epsilon=1.0)
-        collector.player.keep = True
+        collector.player.record = True
         for steps in range(3, 60, 3):
             collector.play_until(steps, explorer)
             for row, game in collector.player.running.items():

@@ -11,7 +11,7 @@ from rrl.config import AlgoConfig, ModelConfig
 from rrl.core import UserError, require
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, standardize_rewards
-from rrl.nn import Actor, encoders_in
+from rrl.nn import Actor, QNetwork, encoders_in
 from rrl.policy import Policy
 from rrl.registry import ALGORITHMS, Algorithm
 
@@ -119,5 +119,7 @@ def learner_class(config: AlgoConfig, spec: Spec) -> Any:
 
 def make_learner(spec: Spec, scales: Scales, model: ModelConfig, config: AlgoConfig, device: torch.device) -> Learner:
     learner = learner_class(config, spec)(spec, scales, model, config).to(device)
+    problem = "must be an Actor or a QNetwork and not a subclass, because a policy file holds only its weights"
+    require(type(learner.explorer()) in (Actor, QNetwork), f"The network that acts in algo={config.name} {problem}.")
     learner.optimizer = adam(learner.learning_rates())
     return learner

@@ -37,7 +37,7 @@ def gradient_step(optimizer: torch.optim.Optimizer, losses: Scalars, mean_over_r
 
 
 def frozen_copy(network: Module) -> Module:
-    return copy.deepcopy(network).requires_grad_(False)
+    return copy.deepcopy(network).requires_grad_(False).eval()
 
 
 @torch.no_grad()

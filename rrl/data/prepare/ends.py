@@ -187,5 +187,5 @@ def _infer_terminals(
         return []
     count = np.count_nonzero(ended)
     which = f" (those that stop before {limit:,} steps)" if count and limit and truncated is None else ""
-    assumed = f"{count:,} episodes are taken to have truly ended{which}, and {len(last) - count:,} to be cut short"
+    assumed = f"{count:,} episodes are taken to have terminated{which}, and {len(last) - count:,} to be truncated"
     return [f"{rule}. {assumed} by a time limit. If not, set env.ends=terminated or env.ends=truncated."]

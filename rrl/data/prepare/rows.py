@@ -67,7 +67,7 @@ def episode_end_warnings(episodes: Episodes, time_limit: int | None, inferred: b
     limit = time_limit or int(lengths.max())
     at_limit = np.count_nonzero(episodes.ends_terminated & (lengths == limit))
     if not inferred and limit > 1 and at_limit > max(1, len(lengths) / 10):
-        found = f"{at_limit:,} episodes terminate after exactly {limit:,} steps, and are taken to have truly ended"
+        found = f"{at_limit:,} episodes terminate after exactly {limit:,} steps, and are not taken to be truncated"
         warnings.append(f"{found}. If that is a time limit, flag those rows in `timeouts` and not in `terminals`.")
     if lengths.max() > limit:
         found = f"The longest episode has {lengths.max():,} steps, but the simulator stops at {limit:,}"

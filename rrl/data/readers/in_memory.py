@@ -2,18 +2,22 @@
 
 import hashlib
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from rrl.core import UserError, atomic_write, first_line
+from rrl.core import UserError, atomic_write, first_line, require
 from rrl.data.readers.tables.files import TableFile, as_column, flatten_structs
 from rrl.registry import READERS
+
+SAVED_NAME = re.compile(r"data-[0-9a-f]{10}\.(npz|parquet)")  # of the files that `saved_data` writes
 
 
 def register_reader(extension: str, read: Callable[[Path], Any]) -> None:
@@ -27,7 +31,7 @@ def register_reader(extension: str, read: Callable[[Path], Any]) -> None:
         if isinstance(data := read(path), Mapping):
             columns = {name: as_column(array) for name, array in as_arrays(data, str(path)).items()}
         else:
-            table = flatten_structs(as_arrow_table(data, str(path)))
+            table = flatten_structs(as_arrow_table(data, f"What the reader of {path} returned"))
             columns = {name: table[name].combine_chunks() for name in table.column_names}
         return TableFile(list(columns), 0, 0, lambda used: iter([{name: columns[name] for name in used}]))
 
@@ -37,6 +41,7 @@ def register_reader(extension: str, read: Callable[[Path], Any]) -> None:
 def as_arrays(data: Mapping[Any, Any], source: str) -> dict[str, np.ndarray]:
     arrays = {}
     for name, values in data.items():
+        require(not np.ma.is_masked(values), f"{source}: {name} has masked entries. Fill them, or drop their rows.")
         try:
             array = np.asarray(values)
             array = np.array(array.tolist()) if array.dtype == object else array  # such as pandas' text and lists
@@ -44,7 +49,7 @@ def as_arrays(data: Mapping[Any, Any], source: str) -> dict[str, np.ndarray]:
             raise UserError(f"{source}: the rows of {name} differ in shape. Concatenate episodes.") from error
         if array.dtype == object:
             problem = f"{source}: {name} must be an array of numbers or text, with no None or dict in it"
-            raise UserError(f"{problem}. For Dict observations, write an HDF5 file as docs/datasets.md describes.")
+            raise UserError(f"{problem}. Leave it out if it is unused. Dict observations need an HDF5 file.")
         arrays[str(name)] = array
     return arrays
 
@@ -52,7 +57,7 @@ def as_arrays(data: Mapping[Any, Any], source: str) -> dict[str, np.ndarray]:
 def as_arrow_table(frame: Any, source: str) -> pa.Table:
     if not (hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__dataframe__")):
         problem = f"{source} must be a dict of arrays or a data frame, not {type(frame).__name__}"
-        raise UserError(f"{problem}. A path goes in env.dataset.")
+        raise UserError(f"{problem}." + " A path goes in env.dataset." * isinstance(frame, str | Path))
     try:
         return pa.table(frame)
     except (pa.ArrowException, ValueError) as error:
@@ -64,7 +69,10 @@ def saved_data(data: Any, folder: Path) -> Iterator[Path]:
     """Save `data` in `folder` and yield its path. If the block fails having added nothing else, remove the file."""
     buffer, suffix = io.BytesIO(), "npz" if isinstance(data, Mapping) else "parquet"
     if suffix == "npz":
-        np.savez(buffer, **cast(dict[str, Any], as_arrays(data, "data")))
+        with ZipFile(buffer, "w") as archive:  # np.savez would mistake a column named `file` for its own argument
+            for name, array in as_arrays(data, "data").items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, array)
     else:
         parquet.write_table(as_arrow_table(data, "data"), buffer)
     # The same data gets the same name, so a sweep that is run again finds its jobs, and no other file is replaced.
@@ -77,10 +85,12 @@ def saved_data(data: Any, folder: Path) -> Iterator[Path]:
     del buffer  # frees the memory before the block runs
     try:
         yield path
-    except BaseException:
+    except BaseException as error:
         if path not in before and {*folder.iterdir()} == {path, *before}:
             path.unlink()
             with suppress(OSError):  # another run may have started below the same parent
                 for parent in new_folders:
                     parent.rmdir()
+        if isinstance(error, UserError):
+            error.args = (str(error).replace(str(path), "data"),)  # the caller never named the file
         raise

@@ -72,11 +72,9 @@ class RingBuffer(ReplayBuffer):
     def ends_with(self, env: int, observations: Sequence[Observation], rewards: Sequence[float]) -> bool:
         """Whether these T+1 observations and T rewards are the latest that this simulator wrote."""
         rows = [self._row(env, self.written[env] - back) for back in range(len(observations), 0, -1)]
-        return torch.equal(self.rewards[rows[:-1]].cpu(), torch.tensor(rewards)) and all(
-            torch.equal(named_parts(self.frames)[name][row].cpu(), part)
-            for row, observation in zip(rows, observations, strict=True)
-            for name, part in self._frame(observation).items()
-        )
+        stored, frames = named_parts(self.frames), zip(rows, map(self._frame, observations), strict=True)
+        same = (torch.equal(stored[name][row].cpu(), part) for row, frame in frames for name, part in frame.items())
+        return torch.equal(self.rewards[rows[:-1]].cpu(), torch.tensor(rewards)) and all(same)
 
     def draw(self, count: int) -> Slices:
         self.rebuild_index()

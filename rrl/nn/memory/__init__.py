@@ -34,8 +34,8 @@ class Memory(nn.Module):
     def forward(self, x: Tensor, carry: Tensor, first: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """From `x` `[B, T, input_size]` to `[B, T, output_size]` and the last carry.
 
-        `first` `[B, T]` marks the steps before which the carry is reset. It must be applied as a mask and never as a
-        branch, so that the memory works under `vmap` and in ONNX.
+        `first` `[B, T]` marks the steps before which the carry is reset, and is None if there are none, as in training.
+        Apply its values as a mask and never in an `if`, so that the memory works under `vmap` and in ONNX.
         """
         outputs = []
         for time, inputs in enumerate(x.unbind(1)):

@@ -12,7 +12,7 @@ from rrl.config import Config, ModelConfig, TaskInfo, setting
 from rrl.nn import Memory, no_autocast, register_memory
 
 OUTPUT_GAIN = 3.0  # scales the output up, so that large inputs beside it do not dominate the head
-MAX_TIMESCALE = 1e7
+MAX_TIMESCALE = 10_000_000
 
 
 @dataclass(frozen=True, kw_only=True)

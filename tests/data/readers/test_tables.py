@@ -322,7 +322,7 @@ def test_the_conventions_of_other_libraries():
 
 def test_labels_that_may_be_typos_are_pointed_out(capsys):
     text("obs,action / 1,open / 1,Open. / 1,shut / 1,#REF!")
-    assert "its own: open, Open., #REF!." in capsys.readouterr().err
+    assert "a separate action: open, Open., #REF!." in capsys.readouterr().err
 
 
 @each_format
