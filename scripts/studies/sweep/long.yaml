@@ -11,5 +11,5 @@ device: cpu
 hydra:
   sweeper:
     params:
-      env.dataset: rehearsal/halfcheetah/sampled-v0,rehearsal/halfcheetah/greedy-v0
+      env.dataset: rehearsal/halfcheetah/sampled-v0
       seed: 0
