@@ -7,6 +7,7 @@ velocity from the history. The logged controller pushes at random.
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,10 @@ import onnxruntime
 import rrl
 
 STEPS = 30
+Controller = Callable[[np.ndarray], np.ndarray]
 
 
-def run_plant(controller, episodes: int, seed: int) -> dict[str, np.ndarray]:
+def run_plant(controller: Controller, episodes: int, seed: int) -> dict[str, np.ndarray]:
     """Plays all episodes side by side. `controller` maps positions `[episodes, 1]` to forces within ±1."""
     position, velocity = np.random.default_rng(seed).uniform(-1, 1, (episodes, 1)), 0.0
     steps = []
@@ -32,7 +34,7 @@ def run_plant(controller, episodes: int, seed: int) -> dict[str, np.ndarray]:
     return {"observations": observations, "actions": actions, "rewards": rewards[:, 0], "episode": episode}
 
 
-def onnx_controller(path: Path, episodes: int):
+def onnx_controller(path: Path, episodes: int) -> Controller:
     session = onnxruntime.InferenceSession(path)
     carry = np.zeros((episodes, session.get_inputs()[1].shape[1]), np.float32)
 

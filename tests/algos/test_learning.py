@@ -8,16 +8,16 @@ import rrl
 from helpers import MODELS, SEED, as_rows, play, record, result_of, write_hdf5
 
 pytestmark = pytest.mark.learning
-BRISK = ["model.hidden_size=24", "model.head_sizes=[32]", "algo.critic_lr=0.005", "device=cpu", f"seed={SEED}"]
-BRISK += ["eval.num_envs=50"]
-CONTINUOUS_BRISK = [*BRISK, "algo.actor_lr=0.005", "algo.num_repeat_actions=2"]
+FAST = ["model.hidden_size=24", "model.head_sizes=[32]", "algo.critic_lr=0.005", "device=cpu", f"seed={SEED}"]
+FAST += ["eval.num_envs=50"]
+CONTINUOUS_FAST = [*FAST, "algo.actor_lr=0.005", "algo.num_repeat_actions=2"]
 
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("task", ["Cue", "ContinuousCue"])
 def test_only_a_memory_recalls_a_cue_from_five_steps_back(task, model):
     env_id = f"toy_envs:{task}-v0"
-    options = [*(BRISK if task == "Cue" else CONTINUOUS_BRISK), "train.steps=400", "train.seq_len=3", "train.burn_in=5"]
+    options = [*(FAST if task == "Cue" else CONTINUOUS_FAST), "train.steps=400", "train.seq_len=3", "train.burn_in=5"]
     run = rrl.train(
         [f"env.id={env_id}", f"env.dataset={record(env_id, 300)}", f"model={model}", "eval.episodes=200", *options]
     )
@@ -44,7 +44,7 @@ def informed_play(env_id, right):
 )
 def test_cloning_copies_the_cue_and_the_others_overrule_a_mostly_wrong_behaviour(algo, task, right, model):
     env_id = f"toy_envs:{task}-v0"
-    options = [*(it for it in BRISK if algo != "bc" or "critic" not in it), "algo.actor_lr=0.005", "train.steps=400"]
+    options = [*(it for it in FAST if algo != "bc" or "critic" not in it), "algo.actor_lr=0.005", "train.steps=400"]
     options += [f"env.id={env_id}", f"env.dataset={informed_play(env_id, right)}", "train.seq_len=6", "train.burn_in=5"]
     success = result_of(rrl.train([f"algo={algo}", f"model={model}", "eval.episodes=200", *options]))["return_mean"]
     assert 0.38 < success < 0.62 if model == "mlp" else success > 0.9
@@ -58,7 +58,7 @@ def bandit(*options, **changes):
 
 
 def test_continuous_actions_come_back_in_the_users_units():
-    actions = bandit(*CONTINUOUS_BRISK, "train.steps=400")
+    actions = bandit(*CONTINUOUS_FAST, "train.steps=400")
     assert actions.shape == (50, 1) and np.abs(actions - 420).mean() < 10
 
 
@@ -66,7 +66,7 @@ def test_continuous_actions_come_back_in_the_users_units():
 def test_labels_come_back_as_typed(labels):
     choices = np.arange(1000) % 3
     # The frames are pure noise, which a strong penalty, being a cloning loss, would start to memorise.
-    options = [*BRISK, "train.steps=60", "algo.penalty_weight=0.1"]
+    options = [*FAST, "train.steps=60", "algo.penalty_weight=0.1"]
     actions = bandit(*options, actions=[labels[i] for i in choices], rewards=choices == 1)
     assert actions.tolist() == [labels[1]] * 50
 
@@ -77,13 +77,13 @@ ONLINE = ["online.warmup=600", "train.seq_len=6", "train.burn_in=5", "eval.episo
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("algo", "task"), [("dqn", "Cue"), ("sac", "ContinuousCue")])
 def test_online_too_only_a_memory_recalls_the_cue(algo, task, model):
-    options = [*BRISK, *ONLINE, "train.steps=250", *["algo.actor_lr=0.005"] * (algo == "sac")]
+    options = [*FAST, *ONLINE, "train.steps=250", *["algo.actor_lr=0.005"] * (algo == "sac")]
     success = result_of(rrl.train([f"algo={algo}", f"env.id=toy_envs:{task}-v0", f"model={model}", *options]))
     assert 0.38 < success["return_mean"] < 0.62 if model == "mlp" else success["return_mean"] > 0.9
 
 
 def test_a_cue_in_an_earlier_image_is_learned_online_and_again_from_the_recording(rrl_command):
-    task = ["env.id=toy_envs:PictureCue-v0", *BRISK, "train.seq_len=6", "train.burn_in=5", "train.batch_size=16"]
+    task = ["env.id=toy_envs:PictureCue-v0", *FAST, "train.seq_len=6", "train.burn_in=5", "train.batch_size=16"]
     task += ["train.steps=700", "algo.critic_lr=0.001"]
     run = rrl.train(["algo=dqn", *task, "eval.episodes=200"])
     assert rrl_command("collect", f"run={run}", "dataset=me/picture-v0", "episodes=1000", "noise=0.6")[0] == 0
@@ -93,10 +93,10 @@ def test_a_cue_in_an_earlier_image_is_learned_online_and_again_from_the_recordin
 
 @pytest.mark.parametrize("dials", [2, 6], ids=["joint", "branched"])
 def test_dqn_sets_every_dial_of_a_multi_discrete_action(dials):
-    options = [*BRISK, "train.seq_len=1", "train.burn_in=0", "train.steps=150", "online.warmup=300"]
+    options = [*FAST, "train.seq_len=1", "train.burn_in=0", "train.steps=150", "online.warmup=300"]
     run = rrl.train(["algo=dqn", "env.id=toy_envs:Lock-v0", f"env.kwargs.dials={dials}", *options])
     assert result_of(run)["return_mean"] == 1
 
 
 def test_sac_learns_from_a_file_too():
-    assert np.abs(bandit("algo=sac", *BRISK, "algo.actor_lr=0.005", "train.steps=500") - 420).mean() < 15
+    assert np.abs(bandit("algo=sac", *FAST, "algo.actor_lr=0.005", "train.steps=500") - 420).mean() < 15

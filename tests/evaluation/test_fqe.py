@@ -64,7 +64,7 @@ def trained(*overrides):
     )
 
 
-def judged(rrl_command, run, *overrides):
+def evaluated(rrl_command, run, *overrides):
     status, out, err = rrl_command("eval", f"run={run}", "eval.method=fqe", "json=true", "device=cpu", *overrides)
     assert status == 0, err
     return json.loads(out)
@@ -84,7 +84,7 @@ def judged(rrl_command, run, *overrides):
 def test_the_value_is_within_5_percent_on_a_task_that_needs_memory(continuous, options, about, rrl_command):
     logged = cue_log(continuous)
     run = trained("train.steps=200", *options)
-    found, exact = judged(rrl_command, run, "eval.updates=800"), exact_value(run)
+    found, exact = evaluated(rrl_command, run, "eval.updates=800"), exact_value(run)
     assert exact == pytest.approx(about, abs=0.5) and found["value"] == pytest.approx(exact, rel=0.05)
     assert found["value_interval"][0] < found["value"] < found["value_interval"][1] and not found["warnings"]
     assert found["behavior_value"] == found["logged_value"] == pytest.approx(logged.mean())
@@ -95,7 +95,7 @@ def test_a_time_limit_is_no_end_for_the_policy_or_the_behaviour(rrl_command):
     """Action 1 pays 2 and action 0 nothing, for ever. The logs toss a coin and stop after 5 steps."""
     actions = np.random.default_rng(0).permutation(np.arange(2000) % 2)
     write_log(([row // 5, 0, 0, action, 2 * action, False] for row, action in enumerate(actions)))
-    found = judged(rrl_command, trained("train.steps=100", "algo.penalty_weight=0.1"), "eval.updates=800")
+    found = evaluated(rrl_command, trained("train.steps=100", "algo.penalty_weight=0.1"), "eval.updates=800")
     assert [found[key] for key in ("value", "behavior_value", "logged_value")] == pytest.approx(
         [20, 10, 4.095], rel=0.05
     )
@@ -104,7 +104,7 @@ def test_a_time_limit_is_no_end_for_the_policy_or_the_behaviour(rrl_command):
 @pytest.mark.learning
 def test_nothing_counts_after_the_first_of_a_run_of_true_ends(rrl_command):
     write_log([row // 5, 0, 0, 0, 1, row % 5 >= 2] for row in range(100))
-    found = judged(rrl_command, trained("train.steps=1"), "eval.updates=200")
+    found = evaluated(rrl_command, trained("train.steps=1"), "eval.updates=200")
     assert [found[key] for key in ("value", "behavior_value", "logged_value")] == pytest.approx([2.71] * 3, rel=0.05)
 
 
@@ -113,7 +113,7 @@ def test_it_warns_of_a_policy_that_leaves_the_data_and_of_a_short_fit(rrl_comman
     cue_log(False)
     run = trained("train.steps=200")
     cue_log(False, chance_of_right=0)
-    (warning,) = [it for it in judged(rrl_command, run, "eval.updates=400")["warnings"] if "settled" not in it]
+    (warning,) = [it for it in evaluated(rrl_command, run, "eval.updates=400")["warnings"] if "settled" not in it]
     assert "leaves the data" in warning
     status, out, err = rrl_command("eval", f"run={run}", "eval.method=fqe", "eval.updates=40")
     assert status == 0 and "not have settled" in err and "not in the interval" in out

@@ -72,7 +72,7 @@ def test_a_resumed_run_is_the_same_wandb_run(rrl_command):
     assert history(run) == metrics_of(run)
 
 
-def test_wandb_hears_of_a_crash(rrl_command):
+def test_a_crash_is_reported_to_wandb(rrl_command):
     assert rrl_command("train", *pendulum("logger=wandb", "algo.critic_lr=1e30", "out=run"))[0] == 1
     assert [it.exit_code for it in records("run", "exit")] == [1]
 

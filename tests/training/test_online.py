@@ -80,10 +80,10 @@ def test_each_row_starts_its_episodes_with_an_empty_memory_and_remembers_the_act
         collector.player.record = True
         for steps in range(3, 60, 3):
             collector.play_until(steps, explorer)
-            for row, game in collector.player.running.items():
+            for row, episode in collector.player.running.items():
                 policy = Policy.of(explorer)
                 carry = policy.initial_carry()
-                for observation, action in zip(game.observations, game.actions, strict=False):
+                for observation, action in zip(episode.observations, episode.actions, strict=False):
                     carry = policy.act(observation, carry)[1] | {"action": torch.tensor(action - 1)}
                 assert_close({name: part[row] for name, part in collector.player.carry.items()}, carry)
 
