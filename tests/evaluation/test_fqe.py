@@ -1,5 +1,6 @@
 """Fitted Q evaluation and held-out errors, on tasks whose values can be worked out by hand."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -93,7 +94,7 @@ def test_the_value_is_within_5_percent_on_a_task_that_needs_memory(continuous, o
 @pytest.mark.learning
 def test_a_time_limit_is_no_end_for_the_policy_or_the_behaviour(rrl_command):
     """Action 1 pays 2 and action 0 nothing, for ever. The logs toss a coin and stop after 5 steps."""
-    actions = np.random.default_rng(0).permutation(np.arange(2000) % 2)
+    actions = np.ravel([*itertools.product((0, 1), repeat=5)] * 12)  # each sequence equally often, so 10 is exact
     write_log(([row // 5, 0, 0, action, 2 * action, False] for row, action in enumerate(actions)))
     found = evaluated(rrl_command, trained("train.steps=100", "algo.penalty_weight=0.1"), "eval.updates=800")
     assert [found[key] for key in ("value", "behavior_value", "logged_value")] == pytest.approx(

@@ -24,6 +24,8 @@ class Values(nn.Module):
         self.encoder, self.spec = HistoryEncoder(spec, model, scales), spec
         self.q_head = mlp(self.encoder.output_size + spec.actions.size, model.head_sizes, 1 + RESAMPLES, normalise=True)
         self.behavior_head = mlp(self.encoder.output_size, model.head_sizes[:1], 1, normalise=True)
+        # The value after a truncation is only extrapolated, so random initial differences would stay in it.
+        nn.init.zeros_(self.behavior_head[-1].get_parameter("weight"))
 
     def q(self, features: Tensor, actions: Tensor) -> Tensor:
         """The policy's Q `[1 + RESAMPLES, *steps]` of `actions` `[*steps, *action]`."""
