@@ -27,13 +27,14 @@ def run(*command):
 def programs(request, tmp_path_factory):
     """The `bin` folder of an environment with rrl and the example."""
     folder = tmp_path_factory.mktemp(request.param)
-    package = f"rrl[onnx] @ git+{ROOT.as_uri()}"
+    package = f"git+{ROOT.as_uri()}"
     if request.param == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-        package = f"{next(folder.glob('*.whl'))}[onnx]"
+        package = next(folder.glob("*.whl"))
     venv.create(folder / "venv", with_pip=True)
     pip = folder / "venv" / "bin" / "pip"
-    run(pip, "install", "--constraint", ROOT / "constraints.txt", package, ROOT / "examples" / "plugin")
+    run(pip, "install", "--constraint", ROOT / "constraints.txt", package)
+    run(pip, "install", "--constraint", ROOT / "constraints.txt", "rrl[onnx,sweeps]", ROOT / "examples" / "plugin")
     return pip.parent
 
 
