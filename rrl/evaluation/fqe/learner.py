@@ -24,8 +24,9 @@ class Values(nn.Module):
         self.encoder, self.spec = HistoryEncoder(spec, model, scales), spec
         self.q_head = mlp(self.encoder.output_size + spec.actions.size, model.head_sizes, 1 + RESAMPLES, normalise=True)
         self.behavior_head = mlp(self.encoder.output_size, model.head_sizes[:1], 1, normalise=True)
-        # The value after a truncation is only extrapolated, so random initial differences would stay in it.
-        nn.init.zeros_(self.behavior_head[-1].get_parameter("weight"))
+        # Random initial outputs would stay in the estimates as noise, most of all where those are extrapolated.
+        for head in (self.q_head, self.behavior_head):
+            nn.init.zeros_(head[-1].get_parameter("weight")[0])
 
     def q(self, features: Tensor, actions: Tensor) -> Tensor:
         """The policy's Q `[1 + RESAMPLES, *steps]` of `actions` `[*steps, *action]`."""
