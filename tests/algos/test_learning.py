@@ -72,12 +72,16 @@ def test_labels_come_back_as_typed(labels):
 
 
 ONLINE = ["online.warmup=600", "train.seq_len=6", "train.burn_in=5", "eval.episodes=200", "env.num_envs=8"]
+# SAC's critic must learn the product of the cue and the action. With one hidden layer and few answers in a batch,
+# that takes anywhere from 25 to over 300 updates.
+SAC = ["algo.actor_lr=0.005", "algo.critic_lr=0.01", "model.head_sizes=[32,32]", "train.batch_size=96"]
+SAC += ["algo.reward_scale=1"]
 
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("algo", "task"), [("dqn", "Cue"), ("sac", "ContinuousCue")])
 def test_online_too_only_a_memory_recalls_the_cue(algo, task, model):
-    options = [*FAST, *ONLINE, "train.steps=250", *["algo.actor_lr=0.005"] * (algo == "sac")]
+    options = [*FAST, *ONLINE, "train.steps=250", *SAC * (algo == "sac")]
     success = result_of(rrl.train([f"algo={algo}", f"env.id=toy_envs:{task}-v0", f"model={model}", *options]))
     assert 0.38 < success["return_mean"] < 0.62 if model == "mlp" else success["return_mean"] > 0.9
 

@@ -57,7 +57,7 @@ def test_the_example_trains_resumes_sweeps_and_exports(programs):
     run(rrl, "train", "-m", *options, "seed=0,1", "hydra/launcher=joblib", "out=sweep")
     assert [result_of(job)["status"] for job in jobs_of(Path("sweep"))] == ["finished"] * 2
     run(rrl, "report", "runs=sweep")
-    assert "awr" in Path("sweep/report.html").read_text()
+    assert "2 of 2" in Path("sweep/report.html").read_text()
 
 
 def test_cql_learns_from_an_experts_file(programs):
