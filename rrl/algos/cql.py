@@ -118,7 +118,7 @@ class CQL(Learner[CQLConfig]):
             metrics["imitation_weight"] = weight
         return losses, metrics
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _target(self, batch: Batch, next_actions: Tensor) -> Tensor:
         """`[B, T]`, from the lower twin at `next_actions` `[B, T, 1, A]`, with no entropy in the backup."""
         next_value = self.target.head(self.target.encoder.encode(batch)[:, 1:], next_actions).amin(0).squeeze(-1)
@@ -153,12 +153,12 @@ class CQL(Learner[CQLConfig]):
         mask = batch.mask.flatten()
         steps = draw_steps(mask, math.ceil(SAMPLED_SHARE * len(mask)))
         history, q = (part.flatten(1, 2).index_select(1, steps) for part in (history, q))  # [2, S, W], [2, S]
-        with torch.no_grad():
+        with torch.inference_mode():
             now, later, logged = (part.flatten(0, 1)[steps] for part in (pi[:, :-1], pi[:, 1:], batch.actions))
             candidates, log_density = self._candidates(now, later, logged, radius)
             scores = self.critic.head.score(history, candidates) - log_density  # [2, S, 3n]
             indices = pad(draw_from_softmax(scores)[..., None], (0, 1), value=scores.shape[-1] - 1)
-            chosen = candidates[None].take_along_dim(indices[..., None], 2)  # [2, S, 2, A]: the draw, and the last
+        chosen = candidates[None].take_along_dim(indices[..., None], 2)  # [2, S, 2, A]: the draw, and the last
         drawn_q, near_q = self.critic.head.score(history, chosen).unbind(-1)
         # The value comes from all the scores, and the gradient from the draw alone.
         penalty = cql_penalty(scores, torch.where(radius > 0, near_q, q)) + drawn_q - drawn_q.detach()

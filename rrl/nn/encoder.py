@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding
 
 from rrl.config import ModelConfig
 from rrl.core.observations import Shape, named_parts
@@ -160,8 +161,8 @@ class HistoryEncoder(nn.Module):
         features, _ = self(batch.observations, batch.previous_actions, carry)
         if features.shape[1] == steps + 1:
             return features
-        columns = batch.burn_in[:, None] + torch.arange(steps + 1, device=features.device)
-        return features.gather(1, columns[..., None].expand(-1, -1, self.output_size))
+        places = torch.arange(features.shape[:2].numel(), device=features.device).view(rows, -1)[:, : steps + 1]
+        return embedding(places + batch.burn_in[:, None], features.flatten(0, 1))
 
 
 def encoders_in(network: nn.Module) -> list[HistoryEncoder]:

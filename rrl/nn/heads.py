@@ -121,8 +121,11 @@ class TwinQ(nn.Module):
 
         per_block = max(1, CACHED_BYTES // (count * history[:, 0].nbytes)) if history.is_cpu else history.shape[1]
         with no_autocast(history.device):
-            blocks = list(map(block, history.split(per_block, 1), actions.split(per_block, 1)))
-        return (torch.cat(blocks, -1) + biases[-1][:, 0]).reshape(2, *steps, count)
+            if per_block >= history.shape[1]:
+                q = block(history, actions)
+            else:
+                q = torch.cat(list(map(block, history.split(per_block, 1), actions.split(per_block, 1))), -1)
+        return (q + biases[-1][:, 0]).reshape(2, *steps, count)
 
     def _activate(self, x: Tensor) -> Tensor:
         return (layer_norm(x, x.shape[-1:]) if self.normalise else x).relu_()

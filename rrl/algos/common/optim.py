@@ -24,12 +24,14 @@ def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
 
 def gradient_step(optimizer: torch.optim.Optimizer, losses: Scalars, mean_over_ranks: Reduction = None) -> None:
     """One backward pass for all the losses, and one step of the optimiser."""
-    optimizer.zero_grad()
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for parameter in parameters:  # `zero_grad` does the same, with more overhead
+        parameter.grad = None
     terms = list(losses.values())
     with no_autocast(terms[0].device):
         torch.autograd.backward(terms)
     if mean_over_ranks:
-        gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         flat = mean_over_ranks(torch.cat([gradient.flatten() for gradient in gradients]))
         for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
             gradient.copy_(mean.view_as(gradient))
@@ -40,7 +42,7 @@ def frozen_copy(network: Module) -> Module:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def polyak_update(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
     """Move the target's weights a fraction `tau` of the way to the online network's."""
     for target_weight, weight in zip(target.parameters(), online.parameters(), strict=True):
