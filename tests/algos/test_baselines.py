@@ -183,7 +183,7 @@ def test_after_a_long_source_the_average_still_follows_the_new_run():
         (["algo=iql", "algo.expectile=1"], "algo.expectile"),
         (["algo=iql", "algo.beta=-1"], "algo.beta"),
         (["algo=td3_bc", "algo.alpha=0"], "algo.alpha"),
-        (["algo=bc", "algo.critic_lr=0.1"], "no key algo.critic_lr"),
+        (["algo=bc", "algo.critic_lr=0.1"], "algo.critic_lr applies to algo=cql"),
         (["algo=bc", "online.enabled=true"], "only copy itself"),
         (["algo=td3_bc", "env=cartpole-mixed", "env.id=CartPole-v1"], "as these are. Use algo=cql or algo=bc."),
     ],
