@@ -5,12 +5,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from rrl.config import dotted
 from rrl.config.arguments import Overrides, parse, parse_flags, to_arguments
 from rrl.config.check import check
-from rrl.config.compose import Composer
+from rrl.config.compose import Composer, to_yaml
 from rrl.core.errors import UserError, require
 from rrl.data.readers.in_memory import saved_data
 from rrl.runs.folder import RunFolder
@@ -57,7 +55,7 @@ def main(arguments: Sequence[str]) -> None:
     typed = parse([argument for argument in flags.overrides if not is_hydra_argument(argument)])
     given = with_inherited(Composer(flags.config_dir).compose(typed), typed)
     check(given)
-    print(OmegaConf.to_yaml(given), end="")
+    print(to_yaml(given), end="")
 
 
 def _save_data(data: Any, arguments: Sequence[str], composer: Composer, stack: ExitStack) -> list[str]:

@@ -24,6 +24,7 @@ from rrl.core import UserError, first_line, install_line, require, suggest
 from rrl.registry import CONFIG_DIR, REGISTERED_GROUPS, choices, load_plugins
 
 _BUILT_IN_CACHE: dict[tuple[str, ...], Settings] = {}
+to_yaml = OmegaConf.to_yaml
 
 
 class Composer:

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from omegaconf import OmegaConf
 
 from rrl.algos.common import make_learner
 from rrl.config import Config
+from rrl.config.compose import to_yaml
 from rrl.core import cause_of, require, write_text
 from rrl.data import Scales
 from rrl.data.sources import absolute_name
@@ -51,7 +51,7 @@ def run_job(config: Config, task: Task, scales: Scales, folder: RunFolder, check
         stack.enter_context(folder.locked())
         if not checkpoint:
             folder.require_unused()  # again, now that no other process can start here
-        write_text(folder.config, OmegaConf.to_yaml(config.to_settings()))
+        write_text(folder.config, to_yaml(config.to_settings()))
         print_start(config, task, holds_out=bool(heldout))
         tracker = Tracker(folder.path, config.to_settings(), loop.progress.step)
         stack.callback(lambda: tracker.close(folder.read_result() if folder.status() else {"status": "failed"}))
