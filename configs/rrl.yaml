@@ -16,7 +16,7 @@ env:
   dataset: null # a Minari id, a D4RL name, or a path; null learns online
   observe: null # what the agent sees: null for all, a list of indices, keys or columns, or a name from observe_sets
   observe_sets: {} # named lists of indices; presets define positions and velocities
-  columns: # of a CSV, Parquet or NPZ file: a name, a prefix* or a list; null finds them by name, and [] is none
+  columns: # of a table: a name, a prefix* or a list; null finds them by name, and [] is none
     observation: null
     action: null
     reward: null
@@ -26,7 +26,24 @@ env:
     time: null
     terminated: null
     truncated: null
+    mask: null # which discrete actions were allowed
+    tag: null # these two describe a long table, with one reading in each row
+    value: null
   ends: null # terminated or truncated, where such a file has only `done`, or no flag at all
+  reward: null # a formula, which replaces the logged reward; docs/tasks.md explains it and the keys down to time_format
+  baseline: null # a condition: the rows in which the controller to beat was in charge; null is all rows
+  constraints: {} # by name, comparisons that should hold at every step
+  exogenous: null # the observations that no action affects
+  actuator: null # the observations that show where the actuators stand, one for each entry of the action
+  limits: # a number, or one for each entry of the action
+    low: null
+    high: null
+    rate: null # the largest change in a step
+  missing:
+    markers: null # texts that mean "no reading"
+    hold: null # for how many steps the last reading stands in for a missing one; null refuses missing cells
+  period: null # resample the log to this step, such as 10min
+  time_format: null # a strptime pattern, for dates that are ambiguous
   action_type: null # discrete or continuous, where the file is ambiguous
   d4rl_scale: null # halfcheetah, hopper or walker2d: report D4RL's normalised score
   light: false # if two observations determine the state: use a small task's memory and batch, for twice the speed

@@ -2,8 +2,10 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +16,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rrl.config import ModelConfig
-from rrl.core import load_tensors, save_tensors
-from rrl.core.observations import Observation, flatten, map_parts, named_parts
+from rrl.core import format_names, load_tensors, save_tensors
+from rrl.core.observations import Observation, flatten, named_parts
 from rrl.data import Carry, Spec
-from rrl.nn import Actor, PureNetwork, deterministic_action, greedy_action, sample_actions
+from rrl.nn import Actor, PureNetwork, deterministic_action, greedy_action, only_allowed, sample_actions
+from rrl.nn.acting import act, acting_carry, lost_readings
 from rrl.registry import MEMORIES
 
-FORMAT, FORMAT_VERSION = "rrl policy", 2
+FORMAT, FORMAT_VERSION = "rrl policy", 3
 
 
 class Exploration(NamedTuple):
@@ -58,41 +61,53 @@ class Policy:
 
     def initial_carry(self, *batch_shape: int) -> Carry:
         """The carry (the recurrent hidden state) before an episode's first step, for any batch shape or none."""
-        action = torch.zeros((*batch_shape, self.spec.actions.size), dtype=torch.float64)
-        action = deterministic_action(self.spec, action) if self.spec.discrete else action
-        return {**self._actor.encoder.initial_carry(*batch_shape), "action": action}
+        return acting_carry(self._actor, *batch_shape)
 
     def act(
-        self, observation: Any, carry: Carry, first: ArrayLike | None = None, deterministic: bool = True
+        self,
+        observation: Any,
+        carry: Carry,
+        first: ArrayLike | None = None,
+        deterministic: bool = True,
+        mask: ArrayLike | None = None,
     ) -> tuple[np.ndarray, Carry]:
         """The action `[*batch, *action_shape]` for `observation` `[*batch, *observation_shape]`.
 
-        The observation is unmasked and unscaled. In a dict or tuple, each part has the batch shape in front.
-        `first` `[*batch]` marks the rows that start an episode.
+        The observation is unmasked and unscaled. In a dict or tuple, each part has the batch shape in front. A policy
+        that learned from a table also takes a dict by column name, categories as text, and missing readings.
+        `first` `[*batch]` marks the rows that start an episode. `mask` `[*batch, N]` marks the allowed choices.
         """
-        return self.explore(observation, carry, first, Exploration(sampled=not deterministic))
+        action, carry = self.explore(observation, carry, first, Exploration(sampled=not deterministic), mask)
+        return self.spec.table.with_action_texts(action), carry
 
     def explore(
-        self, observation: Any, carry: Carry, first: ArrayLike | None, exploration: Exploration
+        self, observation: Any, carry: Carry, first: ArrayLike | None, how: Exploration, mask: ArrayLike | None = None
     ) -> tuple[np.ndarray, Carry]:
         """Like `act`, with exploration. The new carry holds the action that was taken, noise included."""
+        spec = self.spec
+        if mask is None and spec.table.mask and hasattr(observation, "keys"):
+            mask = spec.table.mask_in(observation)
         observation = self._arrays(observation)
         batch_shape = self._batch_shape(observation, carry)
         reset = np.zeros(batch_shape, dtype=bool) if first is None else np.asarray(first, dtype=bool)
         if reset.shape != batch_shape:
             raise ValueError(f"first has shape {reset.shape}, but the batch shape is {batch_shape}.")
-        if fault := self.spec.find_invalid(observation):
-            raise ValueError(f"The observation holds {fault} that would stay in the carry.")
+        if fault := spec.find_invalid(observation):
+            hint = " To hold missing readings, train with env.missing.hold." * (
+                spec.table.hold is None and "NaN" in fault
+            )
+            raise ValueError(f"The observation holds {fault} that would stay in the carry.{hint}")
 
-        time_axis = len(batch_shape)
-        frames = map_parts(lambda part: part.unsqueeze(time_axis), self.spec.tensors(observation, torch.float64))
-        previous_action = carry["action"].unsqueeze(time_axis)
-        features, carry = self._actor.encoder(frames, previous_action, carry, torch.tensor(reset[..., None]))
-        action = self._choose(self._actor.head(features.squeeze(time_axis)), exploration)
-        return self.spec.actions.decode(action.numpy()), {**carry, "action": action}
+        choose = partial(self._choose, how=how, allowed=self._allowed(mask, batch_shape))
+        carry = act(self._actor, spec.raw_tensors(observation), carry, torch.tensor(reset), choose)
+        if "age" in carry and (lost := lost_readings(spec, carry["age"]).reshape(-1, len(spec.needed_entries))).any():
+            names = [spec.table.observation[entry] for entry in np.compress(lost.any(0), spec.needed_entries)]
+            problem = f"{format_names(names)} has had no reading within env.missing.hold={spec.table.hold} steps"
+            warnings.warn(f"{problem}. Training left out such steps, so do not rely on this action.", stacklevel=3)
+        return spec.actions.decode(carry["action"].numpy()), carry
 
-    def _choose(self, output: Tensor, exploration: Exploration) -> Tensor:
-        sampled, noise, random_share = exploration
+    def _choose(self, output: Tensor, how: Exploration, allowed: Tensor | None) -> Tensor:
+        sampled, noise, random_share = how
         if self.spec.discrete:
             # The Gumbel-max trick: the argmax of the noisy scores is a sample from their softmax.
             choice = output - (-torch.rand_like(output).log()).log() if sampled else output
@@ -102,11 +117,38 @@ class Policy:
         if random_share:
             at_random = torch.rand(*choice.shape[:-1], 1) < random_share
             choice = torch.where(at_random, 2 * torch.rand_like(choice) - 1, choice)
-        return deterministic_action(self.spec, choice) if self.spec.discrete else choice
+        if self.spec.discrete:
+            return deterministic_action(self.spec, only_allowed(choice, allowed))
+        return self.spec.amounts.snap(choice)
+
+    def _allowed(self, mask: ArrayLike | None, batch_shape: tuple[int, ...]) -> Tensor | None:
+        if mask is None:
+            return None
+        if not self.spec.discrete:
+            raise ValueError("A mask limits discrete actions, and this policy's are continuous.")
+        choices, given = self.spec.choices, np.asarray(mask)
+        if (
+            given.shape not in ((*batch_shape, choices.mask_size), (choices.mask_size,))
+            or not np.isin(given, (0, 1)).all()
+        ):
+            raise ValueError(
+                f"The mask must hold a Boolean for each action, in shape {(*batch_shape, choices.mask_size)}."
+            )
+        allowed = choices.allowed(torch.tensor(given.astype(bool)))
+        if not all(branch.any(-1).all() for branch in choices.split(allowed)):
+            raise ValueError("The mask allows no action.")
+        return allowed
 
     def _arrays(self, observation: Any) -> Observation:
         """The observation in float64: the parts that the agent sees, or a single array."""
-        shapes = self.spec.frame_shape
+        shapes, table = self.spec.frame_shape, self.spec.table
+        if table.observation:
+            if hasattr(observation, "keys"):  # a dict, or a row of a data frame
+                return table.from_names(observation, self.spec.needed_entries)
+            cells = np.asarray(observation, dtype=None if hasattr(observation, "dtype") else object)
+            if cells.shape[-1:] == (len(table.observation),):
+                return table.from_cells(cells, self.spec.needed_entries)
+            return np.zeros(cells.shape)  # `_batch_shape` explains the mistake
         if not isinstance(shapes, dict):
             if isinstance(observation, Mapping):
                 raise ValueError(f"The observation is a dict, but this policy takes an array {shapes}.")

@@ -10,7 +10,7 @@ import sys
 import time
 import warnings
 from contextlib import closing
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -109,7 +109,7 @@ def everything(replay):
 
 
 def each_tensor(batch, change):
-    return Batch(**{field.name: change(getattr(batch, field.name)) for field in fields(batch)})
+    return Batch.combine(change, batch)
 
 
 def in_float64(spec, *options):

@@ -221,3 +221,25 @@ gym.register("Fragile-v0", Fragile, max_episode_steps=10)
 gym.register("Gate-v0", Gate, max_episode_steps=10)
 gym.register("Anything-v0", Anything, max_episode_steps=6)
 gym.register("Lock-v0", Lock)
+
+
+class OneAllowed(gym.Env):
+    """Only its action mask tells which action it accepts."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._next()
+
+    def step(self, action):
+        assert action == self.allowed
+        observation, info = self._next()
+        return observation, 1.0, False, False, info
+
+    def _next(self):
+        self.allowed = self.np_random.integers(3)
+        return np.zeros(1, np.float32), {"action_mask": np.arange(3) == self.allowed}
+
+
+gym.register("OneAllowed-v0", OneAllowed, max_episode_steps=5)

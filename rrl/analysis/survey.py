@@ -49,9 +49,9 @@ def survey(dataset: Dataset, spec: Spec) -> dict[str, Any]:
 
 def _ranges(dataset: Dataset, spec: Spec) -> Iterator[tuple[str, dict[str, float]]]:
     episodes, parts = dataset.episodes, named_parts(dataset.episodes.observations)
-    arrays = [(name or "observation", part, dataset.features) for name, part in parts.items()]
-    arrays += [] if spec.discrete else [("action", episodes.actions, dataset.columns.get("action", []))]
-    for title, array, columns in arrays + [("reward", episodes.rewards, [])] * dataset.has_rewards:
+    arrays = [(name or "observation", part, dataset.table.observation) for name, part in parts.items()]
+    arrays += [] if spec.discrete else [("action", episodes.actions, dataset.table.action)]
+    for title, array, columns in arrays + [("reward", episodes.rewards, ())] * dataset.has_rewards:
         flat = array.reshape(len(array), -1)
         if (
             flat.shape[1] > MAX_ENTRIES
@@ -60,7 +60,7 @@ def _ranges(dataset: Dataset, spec: Spec) -> Iterator[tuple[str, dict[str, float
         ):
             yield title, _min_mean_max(flat)
             continue
-        columns = columns if len(columns) == flat.shape[1] else [title] * flat.shape[1]
+        columns = columns if len(columns) == flat.shape[1] else (title,) * flat.shape[1]
         totals, seen = Counter(columns), Counter[str]()
         for name, low, mean, high in zip(columns, flat.min(0), flat.mean(0, np.float64), flat.max(0), strict=True):
             unique_name = f"{name}[{seen[name]}]" if totals[name] > 1 else name

@@ -13,7 +13,7 @@ from minari.storage import get_dataset_path
 
 from rrl.config.arguments import parse, require_only, to_override
 from rrl.core import UserError, aligned_rows, require, shell_argument
-from rrl.data.prepare import require_fit
+from rrl.data.prepare import require_fit, simulator_reward
 from rrl.data.sources import ensure_dataset
 from rrl.envs import simulators
 from rrl.play import episode_seeds, record_episodes
@@ -46,9 +46,11 @@ def main(arguments: Sequence[str]) -> None:
         exploration = Exploration(sampled=sampled is not False, noise=noise)
     seeds, returns = episode_seeds(config.seed, int(episodes), SEED_STREAM), list[float]()
 
+    reward = simulator_reward(config.env, policy.spec, required=False)
+
     def write(staged: Path) -> None:
         num_envs = min(config.env.num_envs, len(seeds))
-        with compute_context(torch.device("cpu"), 1, config.seed), simulators(config.env, num_envs) as envs:
+        with compute_context(torch.device("cpu"), 1, config.seed), simulators(config.env, num_envs, reward) as envs:
             require_fit(policy.spec, envs[0], "The policy")
             returns.extend(record_episodes(staged, name, policy, envs, seeds, exploration))
 

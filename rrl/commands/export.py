@@ -4,9 +4,11 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from rrl.config.arguments import parse, require_only
 from rrl.core import aligned_rows, atomic_write, install_line, require
+from rrl.data import TableColumns
 from rrl.policy import load_policy
 from rrl.registry import load_plugins
 from rrl.runs import RunFolder
@@ -38,9 +40,11 @@ def _export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None) -> 
     require(installed, f"rrl export needs the onnx extra. Install it: {install_line('onnx')}")
     from rrl.deploy.onnx_file import check_against, to_onnx
 
-    by_role = folder.data_columns() if folder.result.is_file() else {}
-    columns = {f"{role}_columns": by_role[role] for role in ("observation", "action") if role in by_role}
-    model = to_onnx(policy, columns)
+    named = {role: list(dict.fromkeys(getattr(policy.spec.table, role))) for role in ("observation", "action", "mask")}
+    by_role = {role: names for role, names in named.items() if names}
+    by_role = by_role or (folder.data_columns() if folder.result.is_file() else {})  # older policies store no names
+    columns = {f"{role}_columns": by_role[role] for role in named if role in by_role}
+    model = to_onnx(policy, columns | _about_table(policy.spec.table))
     difference = check_against(policy, content := model.SerializeToString())
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
@@ -52,4 +56,14 @@ def _export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None) -> 
             axes = (str(axis.dim_value or "batch") for axis in port.type.tensor_type.shape.dim)
             rows[f"{direction} {port.name}"] = f"[{', '.join(axes)}]"
     rows |= {key.replace("_", " "): ", ".join(names) for key, names in columns.items()}
+    for name, labels in _about_table(policy.spec.table).get("categories", {}).items():
+        rows[f"categories of {name}"] = ", ".join(f"{code} is {label}" for code, label in enumerate(labels))
     return rows | {"checked": f"onnxruntime is within {difference:.1g} of the policy, on random episodes with resets"}
+
+
+def _about_table(table: TableColumns) -> dict[str, Any]:
+    """What a control loop must know to pass categories and missing readings."""
+    categories = {table.observation[entry]: labels for entry, labels in table.categories.items()}
+    categories |= {table.action[entry]: labels for entry, labels in table.action_categories.items()}
+    about = {"categories": categories or None, "missing_hold": table.hold}
+    return {key: value for key, value in about.items() if value is not None}

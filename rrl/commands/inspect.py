@@ -8,8 +8,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from rrl.analysis.columns import survey_columns
+from rrl.analysis.draft import describe_table, draft_task
 from rrl.analysis.memory_probe import probe_memory
 from rrl.analysis.survey import draw_data, survey
+from rrl.analysis.task_figures import describe_task, task_figures
 from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
 from rrl.config.check import check
@@ -18,6 +21,8 @@ from rrl.core import aligned_rows, collect_warnings, format_names, require, warn
 from rrl.core.observations import map_parts
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.readers.in_memory import saved_data
+from rrl.data.readers.tables.columns import UnknownColumns
+from rrl.data.sources import absolute_name
 from rrl.sweep.plan import key_of
 from rrl.training import compute_context, pick_device
 from rrl.workflows import open_data, optional_simulator
@@ -57,7 +62,9 @@ def _report(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
     as_json, picture = pop_json(values), Path(values.pop("out", None) or "inspect.png").expanduser().absolute()
     require(picture.suffix.lower() == ".png", f"out names the picture, so it must end in .png, not {picture.name}.")
     config = check(Composer(flags.config_dir).compose(values))
-    require(config.env.dataset, "Name the data: env.dataset=FILE, or a preset such as env=pendulum-mixed.")
+    require(
+        config.env.dataset, "Name the data: env.dataset=FILE, env=TASK.yaml, or a preset such as env=pendulum-mixed."
+    )
     with redirect_stdout(sys.stderr), collect_warnings() as noted:  # simulators print banners
         report = _inspect(config, picture)
     warnings = list(dict.fromkeys(noted))
@@ -69,10 +76,15 @@ def _report(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
 
 def _inspect(config: Config, picture: Path) -> dict[str, Any]:
     env = optional_simulator(config.env)
-    dataset = open_data(config.env, env)
-    spec, episodes = infer_spec(dataset, env, config.env.observed, config.env.action_type), dataset.episodes
+    try:
+        dataset = open_data(config.env, env)
+    except UnknownColumns:
+        path = absolute_name(str(config.env.dataset))
+        table = survey_columns(Path(path), config.env)
+        return {"dataset": config.env.dataset, **table, "draft_task": draft_task(path, table)}
+    spec, episodes = infer_spec(dataset, env, config.env), dataset.episodes
     if not dataset.has_rewards:
-        warn("There is no reward column, so only algo=bc can learn. Add it, or name it: env.columns.reward=NAME.")
+        warn("There is no reward column, so only algo=bc can learn. Set env.columns.reward=NAME or env.reward=FORMULA.")
     report = {
         "dataset": config.env.dataset,
         "episodes": len(episodes.lengths),
@@ -81,6 +93,7 @@ def _inspect(config: Config, picture: Path) -> dict[str, Any]:
         "state_shape": map_parts(list, spec.state_shape),
         "action_type": "discrete" if spec.discrete else "continuous",
         **survey(dataset, spec),
+        **task_figures(dataset, spec),
         "columns": dataset.columns,
         "notes": dataset.notes,
     }
@@ -98,6 +111,9 @@ def _inspect(config: Config, picture: Path) -> dict[str, Any]:
 
 
 def _text(report: dict[str, Any]) -> str:
+    if "draft_task" in report:
+        return describe_table(report)
+
     def span(stats: dict[str, float]) -> str:
         return "{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**stats)
 
@@ -120,7 +136,7 @@ def _text(report: dict[str, Any]) -> str:
     ranges_title = f"Ranges, the first {MAX_RANGES}" if len(report["ranges"]) > MAX_RANGES else "Ranges"
     error = "{without_history:.1%} of its variance is unexplained by the frame, and {with_history:.1%} by the history"
     memory = {name.replace("_", " "): error.format(**errors) for name, errors in report["memory"].items()}
-    tables = {"Columns": columns, ranges_title: ranges}
+    tables = {"Columns": columns, ranges_title: ranges, **describe_task(report)}
     sections = [aligned_rows(stats), *(f"{title}\n{aligned_rows(rows)}" for title, rows in tables.items() if rows)]
     sections.append(f"Does memory help here? {verdict.capitalize()}.\n{aligned_rows(memory)}".strip())
     if report["notes"]:

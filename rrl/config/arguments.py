@@ -1,6 +1,7 @@
 """From command-line arguments, or a Python dict, to values by dotted key."""
 
 import argparse
+import csv
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,10 +11,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from rrl.config.task_file import is_task_file
 from rrl.core import UserError, first_line, require
 
 Overrides: TypeAlias = Sequence[str] | Mapping[str, Any]
-PATH_KEYS = ("out", "run", "runs", "video", "dataset", "env.dataset", "train.init_from")
+PATH_KEYS = ("out", "run", "runs", "video", "dataset", "env.dataset", "train.init_from", "env")
+TEXT_KEYS = ("env.reward", "env.baseline", "env.constraints.", "env.time_format")  # matched by their start
+NAME_KEYS = ("env.columns.", "env.observe", "env.exogenous", "env.actuator", "env.missing.markers", "env.period")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,25 +36,41 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def parse(arguments: Sequence[str]) -> dict[str, Any]:
-    """Values by dotted key, in Hydra's grammar. A path is taken as typed, commas and all."""
+    """Values by dotted key, in Hydra's grammar. A path or a formula is taken as typed, commas and all."""
     values: dict[str, Any] = {}
     for argument in arguments:
         key, equals, text = argument.lstrip("+").partition("=")
         require(equals and key, f"{argument!r} is not key=value. See rrl --help.")
         require(text, f"{key}= has no value. Write {key}=null for none.")
         quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-        if key in PATH_KEYS and text != "null":
-            values[key] = text[1:-1] if quoted else text
+        if _is_as_typed(key) and text != "null":
+            values[key] = text[1:-1] if quoted and (key in PATH_KEYS or text[0] not in text[1:-1]) else text
             continue
         try:
             (override,) = OverridesParser.create().parse_overrides([f"{key}={text}"])
         except HydraException as error:
+            if key.startswith(NAME_KEYS) and (names := _column_names(text)):
+                values[key] = names
+                continue
             hint = "Check its brackets and quotes."
             raise UserError(f"{argument!r} cannot be read: {first_line(error)}. {hint}") from error
         if override.is_sweep_override():
             raise UserError(f"{argument} gives several values. A list is [{text}], and a sweep needs rrl train -m.")
         values[key] = override.value()
     return values
+
+
+def _is_as_typed(key: str) -> bool:
+    return key in PATH_KEYS or key.startswith(TEXT_KEYS)
+
+
+def _column_names(text: str) -> str | list[str] | None:
+    """A name or a list of names with characters that Hydra's grammar lacks, such as `Heater 1 (%)`."""
+    if not text.startswith("["):
+        return None if text[0] in "'\"{" else text
+    if text.endswith("]") and text.count("[") == text.count("]"):
+        return [name.strip().strip("'\"") for name in next(csv.reader([text[1:-1]], skipinitialspace=True))]
+    return None
 
 
 def to_arguments(overrides: Overrides) -> list[str]:
@@ -66,7 +86,7 @@ def to_arguments(overrides: Overrides) -> list[str]:
         if isinstance(value, Mapping) and value:
             arguments += to_arguments({f"{key}.{inner}": item for inner, item in value.items()})
         else:
-            arguments.append(f"{key}={value if key in PATH_KEYS and value is not None else to_override(value)}")
+            arguments.append(f"{key}={value if _is_as_typed(key) and value is not None else to_override(value)}")
     return arguments
 
 
@@ -85,8 +105,10 @@ def to_override(value: Any) -> str:
 
 
 def require_only(values: dict[str, Any], allowed: Sequence[str], command: str) -> None:
-    for key in values:
-        if not any(key == name or key.startswith(f"{name}.") for name in allowed):
+    """A task file stands for all of a task's keys, of which a command uses those that it needs."""
+    for key, value in values.items():
+        is_task = key == "env" and is_task_file(value) and any(name.startswith("env.") for name in allowed)
+        if not is_task and not any(key == name or key.startswith(f"{name}.") for name in allowed):
             raise UserError(f"rrl {command} does not take {key}. It takes {', '.join(allowed)}.")
 
 

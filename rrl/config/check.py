@@ -63,10 +63,20 @@ def build_section(schema: Any, values: Settings, built: Settings | None = None) 
     arguments, defaults = dict(built or {}), schema.defaults()
     for key in (key for key in fields(schema) if key.name not in arguments):
         path, kind = schema.prefix + key.name, _types(schema)[key.name]
+        if hasattr(kind, "__dataclass_fields__"):
+            arguments[key.name] = _inner_section(path, kind, values.get(key.name))
+            continue
         given = values.get(key.name, key.metadata.get("if_absent", defaults.get(key.name, MISSING)))
         require(given is not MISSING, f"{path} is missing from the config.")
         arguments[key.name] = None if given is None and key.metadata.get("auto") else _convert(path, kind, given)
     return schema(**arguments)
+
+
+def _inner_section(path: str, schema: Any, values: Any) -> Any:
+    require(isinstance(values, dict | None), f"{path} is a group of keys. Set one: {path}.KEY=VALUE.")
+    for key in values or ():
+        require(key in _types(schema), f"There is no key {path}.{key}. {suggest(str(key), _types(schema))}")
+    return build_section(schema, values or {})
 
 
 def _convert(path: str, kind: Any, given: Any) -> Any:

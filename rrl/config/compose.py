@@ -20,9 +20,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rrl.config import Settings, as_list
 from rrl.config.arguments import to_override
+from rrl.config.task_file import load_yaml, with_task_file
 from rrl.core import UserError, first_line, install_line, require, suggest
 from rrl.registry import CONFIG_DIR, REGISTERED_GROUPS, choices, load_plugins
 
+ENV_HINT = " A simulator's id goes in env.id, a log in env.dataset, and a task file ends in .yaml."
 _BUILT_IN_CACHE: dict[tuple[str, ...], Settings] = {}
 to_yaml = OmegaConf.to_yaml
 
@@ -62,7 +64,7 @@ class Composer:
         """Hydra's overrides for the values that pick config files, and the remaining values."""
         load_plugins(values.get("plugins"))
         picks, rest = [], {}
-        for key, value in values.items():
+        for key, value in with_task_file(values).items():
             group = key.removesuffix(".name")
             require(group == key or group not in ("algo", "model", "logger"), f"Write {group}={value}, not {key}.")
             if "/" in key or "." in key or key == "plugins" or not (options := choices(key, self.folders)):
@@ -70,7 +72,7 @@ class Composer:
             elif key in REGISTERED_GROUPS and value not in options:
                 rest[f"{key}.name"] = str(value)  # a config file may yet name the plug-in that registers it
             elif not (key in ("env", "sweep") and value is None):
-                hint = suggest(str(value), options, "rrl --help") + " A simulator's id goes in env.id." * (key == "env")
+                hint = suggest(str(value), options, "rrl --help") + ENV_HINT * (key == "env")
                 require(value in options, f"There is no {key}={value}. {hint}")
                 picks.append(f"{'' if choices(key) else '+'}{key}={value}")
         return tuple(picks), rest
@@ -114,8 +116,7 @@ def apply_values(settings: Settings, values: dict[str, Any]) -> Settings:
 def load_settings(path: Path, values: dict[str, Any]) -> Settings:
     """A run's `config.yaml` with `values` set in it. Only the plug-ins in `values` are imported, never the file's."""
     load_plugins(values.get("plugins"))
-    with explain_config_errors():
-        stored = OmegaConf.to_container(OmegaConf.load(path))
+    stored = load_yaml(path)
     require(isinstance(stored, dict), f"{path} is not a config. Copy the run again.")
     return apply_values(cast(Settings, stored), {key: value for key, value in values.items() if key != "plugins"})
 

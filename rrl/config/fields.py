@@ -54,6 +54,10 @@ def _broken_rule(value: Any, rules: Mapping[str, Any]) -> str | None:
     return "be a finite number" if isinstance(value, float) and not math.isfinite(value) else None
 
 
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
 def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested values by their keys on the command line."""
     flat: dict[str, Any] = {}

@@ -10,49 +10,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, ClassVar, TypeVar
 
+from rrl.config.env import EnvConfig
 from rrl.config.fields import Section, Settings, setting
-from rrl.core import UserError, require, suggest
+from rrl.core import UserError, require
 
-# In the order in which they may claim a column that several `prefix*` patterns match.
-COLUMN_ROLES: tuple[str, ...] = ("reward", "episode", "time", "terminated", "truncated", "start")
-COLUMN_ROLES += ("action", "next_observation", "observation")
 FQE_READINGS = 40  # how often FQE reads its estimate during a fit, and so its smallest number of updates
 Choice = TypeVar("Choice")
-
-
-@dataclass(frozen=True, kw_only=True)
-class EnvConfig(Section):
-    prefix = "env."
-    id: str | None
-    kwargs: dict[str, Any]
-    dataset: str | None
-    observe: Any
-    observe_sets: dict[str, Any]
-    action_type: str | None = setting(choices=("discrete", "continuous"))
-    d4rl_scale: str | None = setting(choices=("halfcheetah", "hopper", "walker2d"))
-    num_envs: int = setting(4, at_least=1, at_most=4096)
-    vectorization: str = setting("sync", choices=("sync", "async"))
-    columns: dict[str, Any] | None = None
-    ends: str | None = setting(None, choices=("terminated", "truncated"))
-    light: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for role, names in (self.columns or {}).items():
-            require(role in COLUMN_ROLES, f"There is no key env.columns.{role}. {suggest(str(role), COLUMN_ROLES)}")
-            if not all(type(name) in (str, int) for name in as_list(names)):
-                raise UserError(f"env.columns.{role} must be a name, a prefix* or a list of them, not {names}.")
-        if isinstance(self.observe, str) and self.observe not in self.observe_sets:
-            hint = suggest(self.observe, self.observe_sets) if self.observe_sets else "Only presets define names."
-            raise UserError(f"env.observe={self.observe} is not defined. {hint} A list always works: [0,1] or [image].")
-        seen = self.observed
-        is_list = isinstance(seen, list) and seen and all(type(entry) in (int, str) for entry in seen)
-        allowed = "null, a name, or a list of indices or keys like [0,1]"
-        require(seen is None or is_list, f"env.observe must be {allowed}, not {seen}.")
-
-    @property
-    def observed(self) -> list[int | str] | None:
-        return self.observe_sets[self.observe] if isinstance(self.observe, str) else self.observe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,10 +100,6 @@ class LoggerConfig(Section):
         for key in ("project", "entity", "group", "id"):
             require(self.name == "wandb" or getattr(self, key) is None, f"logger.{key} needs logger=wandb.")
         require(re.fullmatch(r"[\w-]{0,64}", self.id or ""), "logger.id has up to 64 letters, digits, _ and -.")
-
-
-def as_list(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
 
 
 @dataclass(frozen=True)

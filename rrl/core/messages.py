@@ -24,9 +24,13 @@ def warn(message: str) -> None:
         collected.append(message)
 
 
+def collecting_warnings() -> bool:
+    return _COLLECTED.get() is not None
+
+
 def refuse_or_warn(message: str) -> None:
     """Raise an error, or only warn inside `collect_warnings`. For data that can be inspected but not trained on."""
-    require(_COLLECTED.get() is not None, message)
+    require(collecting_warnings(), message)
     warn(message)
 
 

@@ -1,17 +1,28 @@
-"""Helpers that format parts of messages."""
+"""Helpers that compare names, and that format parts of messages."""
 
 import difflib
+import re
 import shlex
 import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
+BOOLEAN_WORDS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
+MISSING_WORDS = ("", "-", "na", "n/a", "#n/a", "nan", "null")  # besides `env.missing.markers`
+
+
+def normalize_name(name: str) -> str:
+    """`Next Obs[0]` is `next_obs_0`. A leading minus sign stays, so that `-cost` never names the column `cost`."""
+    sign = "-" if name.lstrip()[:1] in tuple("-~!\u2212\u2013") else ""
+    return sign + re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
 
 def suggest(word: str, choices: Iterable[str], help_command: str | None = None) -> str:
     """A sentence that suggests the closest choice. If none is close, it lists them all or names `help_command`."""
     options = sorted(choices)
-    if nearest := difflib.get_close_matches(word.lower(), options, n=1):
-        return f"Did you mean {nearest[0]}?"
+    lowered = {option.lower(): option for option in options}
+    if nearest := difflib.get_close_matches(word.lower(), lowered, n=1):
+        return f"Did you mean {lowered[nearest[0]]}?"
     return f"`{help_command}` lists them." if help_command else f"Choose from: {', '.join(options)}."
 
 

@@ -72,10 +72,13 @@ class GrowingArray:
 
 def free_bytes() -> int:
     limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.is_file() else ""
-    return min([psutil.virtual_memory().available, *([int(limit)] if limit.isdigit() else [])])
+    limits, process = [psutil.virtual_memory().available, *([int(limit)] if limit.isdigit() else [])], psutil.Process()
+    if hasattr(process, "rlimit") and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:  # as by ulimit -v
+        limits.append(max(0, address_space - process.memory_info().vms))
+    return min(limits)
 
 
-def require_memory(source: Path, needed: int) -> None:
+def require_memory(source: Path | str, needed: float) -> None:
     if needed > (free := free_bytes()):
         problem = f"{source} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free"
         raise UserError(f"{problem}. Use fewer episodes or columns, or a larger machine.")

@@ -1,11 +1,13 @@
 """`Episodes`, the format that every reader produces, and `Dataset`, which adds their metadata."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rrl.core.observations import Observation, Shape, named_parts
+from rrl.core import format_names, require
+from rrl.core.observations import Observation, Shape, map_parts, named_parts
+from rrl.data.table_columns import TableColumns
 
 if TYPE_CHECKING:  # loading a policy must not import Gymnasium
     import gymnasium as gym
@@ -25,6 +27,7 @@ class Episodes:
     terminated: np.ndarray  # [S] bool
     lengths: np.ndarray  # [E]
     complete: np.ndarray  # [E] bool: false where the last observation is only a copy of the one before
+    masks: np.ndarray | None = None  # [S+E, mask_size] bool: the discrete actions that were allowed at each frame
 
     @property
     def first_steps(self) -> np.ndarray:
@@ -55,6 +58,21 @@ class Episodes:
         """`[E]`: the lengths, minus any last step that neither terminates nor has a next observation."""
         return self.lengths - ~(self.complete | self.ends_terminated)
 
+    def first_steps_of_each(self, lengths: np.ndarray) -> tuple["Episodes", np.ndarray]:
+        """The episodes cut to `lengths` `[E]`, without any that become empty, and which `[S]` steps they keep."""
+
+        def kept(have: np.ndarray, keep: np.ndarray) -> np.ndarray:
+            return np.repeat(np.tile([True, False], len(have)), np.stack([keep, have - keep], 1).ravel())
+
+        steps, frames = kept(self.lengths, lengths), kept(self.lengths + 1, lengths + (lengths > 0))
+        if steps.all():
+            return self, steps
+        observations = map_parts(lambda part: part[frames], self.observations)
+        columns = self.actions[steps], self.rewards[steps], self.terminated[steps]
+        complete = (self.complete | (lengths < self.lengths))[lengths > 0]
+        masks = None if self.masks is None else self.masks[frames]
+        return Episodes(observations, *columns, lengths[lengths > 0], complete, masks), steps
+
 
 class ScoreScale(NamedTuple):
     """The reference returns that map to normalised scores of 0 and 100, and the name of their source."""
@@ -78,8 +96,22 @@ class Dataset:
     notes: list[str] = field(default_factory=list)  # tells the user which rules the reader applied
     observation_space: "gym.Space | None" = None  # where the file declares it
     columns: dict[str, list[str]] = field(default_factory=dict)  # the file's column names by role, plus `ignored`
-    features: list[str] = field(default_factory=list)  # in a table, the column of each entry of an observation
+    table: TableColumns = field(default_factory=TableColumns)
+    integer_actions: tuple[bool, ...] = ()  # in a table, whether each entry of the action is written as an integer
+    missing: dict[str, int] = field(default_factory=dict)  # in a table, the number of missing cells by column
+    baseline: np.ndarray | None = None  # [S] bool: the steps that `env.baseline` selects
+    broken: dict[str, np.ndarray] = field(default_factory=dict)  # by constraint, [S] bool: the steps that break it
     has_rewards: bool = True  # false where the file has no rewards, and they are filled with zeros
+
+    def with_categories_of(self, other: TableColumns) -> "Dataset":
+        """Renumber the categories as `other` does, since another log may lack some of them."""
+        episodes, own = self.episodes, self.table
+        if (own.categories, own.action_categories) == (other.categories, other.action_categories):
+            return self
+        observations = _renumbered(episodes.observations, own.observation, own.categories, other.categories)
+        actions = _renumbered(episodes.actions, own.action, own.action_categories, other.action_categories)
+        table = replace(own, categories=other.categories, action_categories=other.action_categories)
+        return replace(self, episodes=replace(episodes, observations=observations, actions=actions), table=table)
 
     def shaped_as(self, shapes: Shape | dict[str, Shape]) -> "Dataset":
         """Reshape scalar observations, which may be logged with shape `()` or `(1,)`, to match `shapes`."""
@@ -87,4 +119,15 @@ class Dataset:
         for name, part in parts.items():
             if {part.shape[1:], wanted.get(name)} == {(), (1,)}:
                 parts[name] = part.reshape(-1, *wanted[name])
-        return replace(self, episodes=replace(self.episodes, observations=parts.get("", parts)))
+        table = self.table if wanted.get("") else TableColumns(action=self.table.action, mask=self.table.mask)
+        return replace(self, episodes=replace(self.episodes, observations=parts.get("", parts)), table=table)
+
+
+def _renumbered(array: Any, columns: tuple[str, ...], own: dict[int, Any], wanted: dict[int, Any]) -> Any:
+    array = array.copy() if own else array
+    for entry, labels in own.items():
+        known = [label.lower() for label in wanted.get(entry, ())]
+        new = [label for label in labels if label.lower() not in known]
+        require(not new, f"{columns[entry]} holds {format_names(new)}, which the run's own data did not.")
+        array[:, entry] = np.array([known.index(label.lower()) for label in labels])[array[:, entry].astype(int)]
+    return array

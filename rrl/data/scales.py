@@ -11,6 +11,7 @@ from torch import Tensor
 from rrl.core.observations import named_parts
 from rrl.data.blocks import row_blocks
 from rrl.data.episodes import Episodes
+from rrl.data.moves import encode_actions
 from rrl.data.spec import Spec, channels_first
 
 PIXEL_SAMPLE = 1 << 24  # how many pixel values, from evenly spaced images, the mean and std are estimated from
@@ -40,6 +41,8 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
 
     def visible(rows: np.ndarray, name: str) -> np.ndarray:
         stored = episodes.observations
+        if spec.one_hot_layout:
+            return np.asarray(spec.tensors(np.asarray(stored)[rows], torch.float64))
         return np.asarray(stored[name][rows] if isinstance(stored, dict) else spec.visible(stored[rows]), np.float64)
 
     def frames(rows: np.ndarray) -> np.ndarray:
@@ -67,7 +70,8 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
     shift = np.zeros(1) if may_terminate or episodes.terminated.any() else reward_mean
     action_std = np.zeros(1)
     if not spec.discrete:
-        action_std = _moments(lambda rows: spec.actions.encode(episodes.actions[rows]), all_steps, spec.actions.size)[1]
+        learned = encode_actions(episodes, spec)[1]
+        action_std = _moments(lambda rows: learned[rows], all_steps, spec.actions.size)[1]
     return Scales(
         frame_mean=torch.tensor(mean, dtype=torch.float32),
         frame_std=torch.tensor(_safe_divisor(std, mean), dtype=torch.float32),

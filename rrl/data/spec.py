@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from rrl.core.observations import Observation, Shape, map_parts, named_parts
-from rrl.data.actions import ACTION_TYPES, Actions, Choices
+from rrl.data.actions import ACTION_TYPES, Actions, Choices, ContinuousActions
+from rrl.data.table_columns import TableColumns
 
 Frames: TypeAlias = Tensor | dict[str, Tensor]
 """A frame is the part of an observation that the agent sees, unscaled: numbers, labels, and images as stored."""
@@ -35,16 +36,34 @@ class Spec:
     actions: Actions
     labels: dict[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # each visible entry's (start, count)
     images: dict[str, str] = field(default_factory=dict)  # where the channels are: first or last
+    table: TableColumns = field(default_factory=TableColumns)
 
     @cached_property
     def frame_shape(self) -> Shape | dict[str, Shape]:
         """What the agent sees of an observation."""
         shape = self.observation_shape
+        if self.one_hot_layout:
+            return (len(self.one_hot_layout),)
         if self.observe is None:
             return shape
         if isinstance(shape, dict):
             return {name: shape[name] for name in self.observe}
         return (*shape[:-1], len(self.observe))
+
+    @cached_property
+    def one_hot_layout(self) -> list[tuple[int, int]]:
+        """For a table with categories, each number of a frame: its entry, and its category's index or else -1."""
+        categories = self.table.categories
+        if self.labels or not categories:
+            return []
+        codes = {entry: range(len(labels)) for entry, labels in categories.items()}
+        entries = self.observe or range(len(self.table.observation))
+        return [(entry, code) for entry in entries for code in codes.get(entry, [-1])]
+
+    @cached_property
+    def needed_entries(self) -> list[int]:
+        """The entries of a table's observation that a policy reads."""
+        return sorted({*(self.observe or range(len(self.table.observation))), *(self.actuator * self.limits_rate)})
 
     @property
     def state_shape(self) -> Shape | dict[str, Shape]:
@@ -78,6 +97,33 @@ class Spec:
         assert isinstance(self.actions, Choices)
         return self.actions
 
+    @property
+    def amounts(self) -> ContinuousActions:
+        assert isinstance(self.actions, ContinuousActions)
+        return self.actions
+
+    @property
+    def limits_rate(self) -> bool:
+        return not self.discrete and bool(self.amounts.rate)
+
+    @property
+    def actuator(self) -> tuple[int, ...]:
+        return () if self.discrete else self.amounts.actuator
+
+    @property
+    def needs_previous_action(self) -> bool:
+        """A move means nothing without the position that it starts from, so the networks must see one of the two."""
+        return self.limits_rate and not (self.actuator and set(self.actuator) <= set(self.observe or self.actuator))
+
+    def actuator_position(self, observations: Any, previous: Tensor, acted: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Where moves start, `[*batch, size]` within ±1, and where that is known, `[*batch]` or None for everywhere.
+
+        It is the actuators' reading in the raw `observations`, or else the `previous` action of the rows that `acted`.
+        """
+        if not self.actuator:
+            return previous, acted
+        return self.amounts.to_unit(observations[..., list(self.actuator)].to(previous.dtype)), None
+
     def visible(self, observations: Any) -> Any:
         """The entries `[..., *frame_shape]` that the agent sees of arrays or tensors `[..., *observation_shape]`."""
         if isinstance(observations, dict):
@@ -90,6 +136,10 @@ class Spec:
 
     def prepare(self, observations: Frames, floats: torch.dtype = torch.float32) -> Frames:
         """From raw observations to the networks' input. Training, `Policy.act` and the ONNX graph all call this."""
+        if self.one_hot_layout and isinstance(observations, Tensor):
+            entries, codes = torch.tensor(self.one_hot_layout, device=observations.device).unbind(1)
+            values = observations.index_select(-1, entries).to(floats)
+            return torch.where(codes < 0, values, (values == codes.to(floats)).to(floats))
         frames = {}
         for name, part in named_parts(self.visible(observations)).items():
             stays_bytes = name in self.images and part.dtype == torch.uint8
@@ -97,17 +147,28 @@ class Spec:
         return frames.get("", frames)
 
     def tensors(self, observations: Observation, floats: torch.dtype = torch.float32) -> Frames:
-        """`prepare` for NumPy arrays. It shares their memory where it can."""
+        """`prepare` for NumPy arrays."""
+        return self.prepare(self.raw_tensors(observations), floats)
+
+    def raw_tensors(self, observations: Observation) -> Frames:
+        """Tensors that share the arrays' memory where they can."""
 
         def as_tensor(part: np.ndarray) -> Tensor:
             indexable = np.int64 if part.dtype.kind == "u" and part.itemsize > 1 else None  # torch has only uint8
             return torch.as_tensor(np.require(part, indexable, ["C", "W"]))
 
         parts = self.visible(observations) if isinstance(observations, dict) else observations  # drops text parts
-        return self.prepare(map_parts(as_tensor, parts), floats)
+        return map_parts(as_tensor, parts)
 
-    def find_invalid(self, observations: Observation) -> str | None:
+    def find_invalid(self, observations: Any) -> str | None:
         """What is wrong with the visible values of `[..., *observation_shape]`, if anything."""
+        if self.table.hold is not None:
+            observations = map_parts(lambda part: np.where(np.isnan(part), self.table.typical, part), observations)
+        if self.limits_rate and self.actuator and not np.isfinite(np.take(observations, self.actuator, -1)).all():
+            return "NaN or infinity in env.actuator"
+        for entry, labels in self.table.categories.items():
+            if entry in self.needed_entries and not np.isin(np.take(observations, entry, -1), range(len(labels))).all():
+                return f"a value of {self.table.observation[entry]} that is no category from 0 to {len(labels) - 1},"
         for name, part in named_parts(self.visible(observations)).items():
             place = f" in {name}" if name else ""
             if part.dtype.kind == "f" and not np.isfinite(part).all():
@@ -126,8 +187,8 @@ class Spec:
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Spec":
-        """Also reads format version 1, which has neither `labels` nor `images`."""
-        fields = dict(stored)
+        """Also reads format version 1, which has no `labels` or `images`, and version 2, which has no `table`."""
+        fields: dict[str, Any] = stored | {"table": TableColumns(**stored.get("table", {}))}
         fields["actions"] = ACTION_TYPES[fields.pop("action_type")](**stored["actions"])
         return Spec(**fields)
 
@@ -143,7 +204,7 @@ class Batch:
     """B slices of one episode each: up to K frames of burn-in, T supervised steps (with a loss), and a next frame.
 
     Rows are left-aligned, so a row near its episode's start has less burn-in and more padding.
-    An action is `[A]` within ±1, or its index among the discrete choices.
+    An action is `[A]` within ±1, or its index among the discrete choices. Under a rate limit, `actions` are moves.
     """
 
     observations: Frames  # [B, K+T+1, *frame_shape]
@@ -155,9 +216,11 @@ class Batch:
     rewards: Tensor  # [B, T], in the user's units
     terminated: Tensor  # [B, T] bool: do not bootstrap
     mask: Tensor  # [B, T] bool: false on padding
+    allowed: Tensor | None = None  # [B, T+1, size] bool, for data with action masks
 
     @staticmethod
     def combine(function: Callable[..., Tensor], *batches: "Batch") -> "Batch":
         """Apply `function` to the corresponding tensors of the `batches`."""
         fields = [vars(batch) for batch in batches]
-        return Batch(**{name: map_parts(function, *(tensors[name] for tensors in fields)) for name in fields[0]})
+        names = [name for name, value in fields[0].items() if value is not None]
+        return Batch(**{name: map_parts(function, *(tensors[name] for tensors in fields)) for name in names})

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from rrl.core import DivergedError
 from rrl.core.observations import Shape, named_parts
-from rrl.data import Carry, ContinuousActions, MultiDiscreteActions
-from rrl.nn import deterministic_action
-from rrl.policy import Policy
+from rrl.data import Carry, ContinuousActions, MultiDiscreteActions, Spec
+from rrl.nn import deterministic_action, only_allowed
+from rrl.nn.acting import act
+from rrl.policy import Exploration, Policy
 
 FORMAT_VERSION, OPSET = 1, 18
 CHECK_ROWS, CHECK_STEPS, TOLERANCE = 3, 100, 1e-4
@@ -38,17 +39,25 @@ class _Step(nn.Module):
         self.shapes = {name: tuple(part.shape) for name, part in policy.initial_carry().items()}
         self.sizes = {name: math.prod(shape) for name, shape in self.shapes.items() if math.prod(shape)}
 
-    def forward(self, parts: list[Tensor], carry: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, parts: list[Tensor], carry: Tensor, first: Tensor, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """`masks` holds one mask for a policy that learned with masks, and is otherwise empty."""
         spec, rows = self.spec, carry.shape[0]
         state = {name: carry.new_zeros(rows, *shape) for name, shape in self.shapes.items()}
         for name, piece in zip(self.sizes, carry.split(list(self.sizes.values()), 1), strict=True):
             state[name] = piece.reshape(rows, *self.shapes[name])
-        previous, state["started"] = state.pop("action")[:, None], state["started"] > 0
-        raw = {name: part[:, None] for name, part in zip(named_parts(spec.frame_shape), parts, strict=True)}
+        state |= {
+            "started": state["started"] > 0,
+            "action": state["action"].long() if spec.discrete else state["action"],
+        }
+        raw = dict(zip(named_parts(spec.frame_shape), parts, strict=True))
+        for marker in spec.table.numeric_markers:
+            raw[""] = torch.where(raw[""] == marker, math.nan, raw[""])
         first = first | ~state["started"]  # a carry of zeros stands for the initial carry, which need not be zero
-        frames, previous = spec.prepare(raw.get("", raw)), previous.long() if spec.discrete else previous
-        output, state = self.network(frames, previous, state, first[:, None])
-        state["action"] = deterministic_action(spec, output[:, 0])
+
+        def choose(output: Tensor) -> Tensor:
+            return deterministic_action(spec, only_allowed(output, spec.choices.allowed(masks[0]) if masks else None))
+
+        state = act(self.network, raw.get("", raw), state, first, choose)
         return self._decoded(state["action"]), self.flatten(state, rows)
 
     def flatten(self, carry: Carry, rows: int) -> Tensor:
@@ -60,7 +69,10 @@ class _Step(nn.Module):
         if isinstance(actions, ContinuousActions):
             return actions.to_user_units(action)
         if isinstance(actions, MultiDiscreteActions) and len(actions.branches) > 1:
-            return (action + torch.tensor(actions.starts)).reshape(-1, *actions.shape)
+            chosen = [
+                torch.as_tensor(values)[entry] for values, entry in zip(actions.values, action.unbind(1), strict=True)
+            ]
+            return torch.stack(chosen, 1).reshape(-1, *actions.shape)
         return action
 
 
@@ -68,10 +80,15 @@ def to_onnx(policy: Policy, about: dict[str, Any]) -> onnx.ModelProto:
     """`about` goes into the file's metadata."""
     step, inputs, batch = _Step(policy).eval(), _inputs(policy), {0: torch.export.Dim("batch")}
     observations = [torch.zeros(2, *shape) for shape in inputs.values()]
-    example = observations, torch.zeros(2, sum(step.sizes.values())), torch.zeros(2, dtype=torch.bool)
+    masks = [torch.ones(2, len(policy.spec.table.mask), dtype=torch.bool)] if policy.spec.table.mask else []
+    example = observations, torch.zeros(2, sum(step.sizes.values())), torch.zeros(2, dtype=torch.bool), masks
     labelled = policy.spec.discrete and len(policy.spec.choices.branches) == 1
-    action_port, dynamic = "position" if labelled else "action", ([batch] * len(inputs), batch, batch)
-    ports: dict[str, Any] = {"input_names": [*inputs, "carry", "first"], "output_names": [action_port, "next_carry"]}
+    action_port, dynamic = (
+        "position" if labelled else "action",
+        ([batch] * len(inputs), batch, batch, [batch] * len(masks)),
+    )
+    names = [*inputs, "carry", "first", *["mask"] * len(masks)]
+    ports: dict[str, Any] = {"input_names": names, "output_names": [action_port, "next_carry"]}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter warns only about torch's internals
         program = torch.onnx.export(step, example, dynamic_shapes=dynamic, opset_version=OPSET, verbose=False, **ports)
@@ -84,11 +101,26 @@ def to_onnx(policy: Policy, about: dict[str, Any]) -> onnx.ModelProto:
         model.graph.node.append(onnx.helper.make_node("Gather", ["labels", "position"], ["action"]))
         output = onnx.helper.make_tensor_value_info("action", table.data_type, ["batch", *labels.shape[1:]])
         model.graph.output[0].CopyFrom(output)
+    if masks:
+        _make_mask_optional(model, masks[0].shape[1])
     for node in model.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
     metadata = {"format_version": FORMAT_VERSION} | about
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model
+
+
+def _make_mask_optional(model: onnx.ModelProto, size: int) -> None:
+    """An input with an initializer may be left out. Its one row, which allows everything, is repeated for the batch."""
+    graph, helper = model.graph, onnx.helper
+    for node in graph.node:
+        node.input[:] = ["mask_rows" if name == "mask" else name for name in node.input]
+    graph.input[-1].CopyFrom(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, ["batch_or_1", size]))
+    graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1, size), dtype=bool), "mask"))
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array([size]), "mask_size"))
+    graph.node.insert(0, helper.make_node("Shape", ["first"], ["mask_batch"]))
+    graph.node.insert(1, helper.make_node("Concat", ["mask_batch", "mask_size"], ["mask_shape"], axis=0))
+    graph.node.insert(2, helper.make_node("Expand", ["mask", "mask_shape"], ["mask_rows"]))
 
 
 def check_against(policy: Policy, content: bytes) -> float:
@@ -98,8 +130,11 @@ def check_against(policy: Policy, content: bytes) -> float:
     onnx_carry, ties = np.zeros((CHECK_ROWS, sum(step.sizes.values())), np.float32), 0
     for parts in _random_observations(step, rng):
         first = rng.random(CHECK_ROWS) < 0.05
-        action, carry = policy.act(parts.get("", parts), carry, first)
         inputs = dict(zip(_inputs(policy), parts.values(), strict=True))
+        if policy.spec.table.mask:
+            inputs["mask"] = _random_mask(policy.spec, rng)
+        with warnings.catch_warnings(action="ignore"):  # about the long gaps among the random readings
+            action, carry = policy.explore(parts.get("", parts), carry, first, Exploration(), inputs.get("mask"))
         onnx_action, onnx_carry = session.run(None, inputs | {"carry": onnx_carry, "first": first})
         expected = step.flatten(carry, CHECK_ROWS).numpy()
         if policy.spec.discrete and (onnx_action != action).any():  # rounding may break a tie differently
@@ -129,7 +164,22 @@ def _random_observations(step: _Step, rng: np.random.Generator) -> Iterator[dict
             else:
                 seen = numeric[name] if name in numeric else rng.integers(256, size=(CHECK_ROWS, *shape))
             parts[name] = seen.reshape(CHECK_ROWS, *shape).astype(np.float32)
-        if "" in parts and spec.observe:
-            whole = rng.normal(size=(CHECK_ROWS, *named_parts(spec.observation_shape)[""])).astype(np.float32)
-            whole[..., list(spec.observe)], parts = parts[""], {"": whole}
-        yield parts
+        yield {"": _raw_observation(spec, parts[""], rng)} if "" in parts else parts
+
+
+def _raw_observation(spec: Spec, frame: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A single array around the numbers in `frame`, with hidden entries, categories and missing readings."""
+    if not (spec.observe or spec.one_hot_layout or spec.table.hold is not None):
+        return frame
+    raw = rng.normal(size=(CHECK_ROWS, *named_parts(spec.observation_shape)[""])).astype(np.float32)
+    raw[..., [entry for entry, _ in spec.one_hot_layout] or list(spec.observe or range(raw.shape[-1]))] = frame
+    for entry, labels in spec.table.categories.items():
+        raw[:, entry] = rng.integers(len(labels), size=CHECK_ROWS)
+    return raw if spec.table.hold is None else np.where(rng.random(raw.shape) < 0.2 / raw.shape[-1], np.nan, raw)
+
+
+def _random_mask(spec: Spec, rng: np.random.Generator) -> np.ndarray:
+    """It allows at least the first choice of each entry."""
+    mask = rng.random((CHECK_ROWS, spec.choices.mask_size)) < 0.5
+    mask[:, np.cumsum([0, *getattr(spec.actions, "counts", [1])[:-1]])] = True
+    return mask

@@ -15,7 +15,9 @@ import gymnasium as gym
 
 from rrl.config import EnvConfig
 from rrl.core import SimulatorCrashed, cause_of, how_process_ended
+from rrl.envs.formula_reward import FormulaReward
 from rrl.envs.make import make_env
+from rrl.formulas import BoundFormula
 
 CLOSE_TIMEOUT_SECONDS = 5
 # Unlike multiprocessing, this never runs the caller's main module again, and a daemon may start it.
@@ -25,12 +27,12 @@ _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from 
 class Worker(gym.Env):
     """A proxy for a simulator that runs in a new Python process, which exits when this one does."""
 
-    def __init__(self, env_id: str, kwargs: dict[str, Any]) -> None:
+    def __init__(self, env_id: str, kwargs: dict[str, Any], reward: BoundFormula | None) -> None:
         self._process = subprocess.Popen([sys.executable, "-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._requests, self._replies = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         self.send(sys.path)
         # An id that the caller's script registered is unknown to a new interpreter.
-        self.send((env_id, kwargs, None if ":" in env_id else gym.registry.get(env_id)))
+        self.send((env_id, kwargs, reward, None if ":" in env_id else gym.registry.get(env_id)))
 
     def wait_until_ready(self) -> None:
         self.observation_space, self.action_space, self.spec = self.receive()
@@ -61,18 +63,24 @@ class Worker(gym.Env):
 
 
 @contextmanager
-def open_simulators(env_id: str, kwargs: dict[str, Any], count: int, isolated: bool = False) -> Iterator[list[gym.Env]]:
-    """Create `count` simulators. With `isolated`, each runs in its own process."""
+def open_simulators(
+    env_id: str, kwargs: dict[str, Any], count: int, isolated: bool = False, reward: BoundFormula | None = None
+) -> Iterator[list[gym.Env]]:
+    """Create `count` simulators. With `isolated`, each runs in its own process. `reward` replaces their own."""
     with ExitStack() as stack:
-        envs = [stack.enter_context((Worker if isolated else make_env)(env_id, kwargs)) for _ in range(count)]
+        envs = [stack.enter_context((Worker if isolated else _make)(env_id, kwargs, reward)) for _ in range(count)]
         for env in envs:
             if isinstance(env, Worker):
                 env.wait_until_ready()
         yield envs
 
 
-def simulators(config: EnvConfig, count: int) -> AbstractContextManager[list[gym.Env]]:
-    return open_simulators(str(config.id), config.kwargs, count, config.vectorization == "async")
+def simulators(config: EnvConfig, count: int, reward: BoundFormula | None) -> AbstractContextManager[list[gym.Env]]:
+    return open_simulators(str(config.id), config.kwargs, count, config.vectorization == "async", reward)
+
+
+def _make(env_id: str, kwargs: dict[str, Any], reward: BoundFormula | None) -> gym.Env:
+    return FormulaReward(make_env(env_id, kwargs), reward) if reward else make_env(env_id, kwargs)
 
 
 def call_simulators(envs: Sequence[gym.Env], method: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
@@ -84,8 +92,9 @@ def call_simulators(envs: Sequence[gym.Env], method: str, arguments: Mapping[int
 
 
 def _call(env: gym.Env, method: str, argument: Any) -> Any:
-    """`info` is dropped here, so it does not have to be picklable."""
-    return env.reset(seed=argument)[0] if method == "reset" else env.step(argument)[:4]
+    """Of `info`, only the action mask is returned, so the rest does not have to be picklable."""
+    *outcome, info = env.reset(seed=argument) if method == "reset" else env.step(argument)
+    return *outcome, info.get("action_mask") if isinstance(info, dict) else None
 
 
 def serve() -> None:
@@ -100,10 +109,10 @@ def serve() -> None:
         replies.flush()
 
     try:
-        env_id, kwargs, registered = pickle.load(sys.stdin.buffer)
+        env_id, kwargs, reward, registered = pickle.load(sys.stdin.buffer)
         if registered:
             gym.registry[env_id] = registered
-        with make_env(env_id, kwargs) as env:
+        with _make(env_id, kwargs, reward) as env:
             reply((env.observation_space, env.action_space, env.spec))
             while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
                 reply(_call(env, *pickle.load(sys.stdin.buffer)))

@@ -20,12 +20,12 @@ from rrl.training import Method, Task, compute_context, ranks
 
 class RolloutEvaluator(Method):
     key, title, uses_data, periodic = "returns", "Rollouts", False, True
-    eval_keys = ("video", "eval.episodes", "eval.num_envs", "env.vectorization")
+    eval_keys = ("video", "eval.episodes", "eval.num_envs", "env.vectorization", "env.reward")
 
     def __init__(self, config: Config, task: Task, stack: ExitStack) -> None:
         super().__init__(config, task, stack)
         count = min(config.eval.num_envs, config.eval.episodes) if task.env and ranks.is_leader() else 0
-        self.envs, self.enabled = stack.enter_context(simulators(config.env, count)), count > 0
+        self.envs, self.enabled = stack.enter_context(simulators(config.env, count, task.reward)), count > 0
         self.seeds = episode_seeds(config.seed, config.eval.episodes)
 
     def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> list[float]:

@@ -76,8 +76,9 @@ class HistoryEncoder(nn.Module):
         parts: list[OneHot | ConvEncoder] = [OneHot(entries) for entries in spec.labels.values()]
         parts += [ConvEncoder(shapes[name], layout, model.hidden_size) for name, layout in spec.images.items()]
         self.parts = nn.ModuleList(parts)
-        self.uses_previous_step = model.differences or model.previous_action
-        inputs = size + model.differences * size + model.previous_action * spec.actions.size
+        self.uses_previous_action = model.previous_action or spec.needs_previous_action
+        self.uses_previous_step = model.differences or self.uses_previous_action
+        inputs = size + model.differences * size + self.uses_previous_action * spec.actions.size
         inputs += self.uses_previous_step + sum(part.size for part in parts)
         self.memory: Memory = MEMORIES.get(model.name).module(inputs, model)
         self.output_size = inputs + self.memory.output_size
@@ -148,7 +149,7 @@ class HistoryEncoder(nn.Module):
             # A hidden velocity is a tiny difference of large numbers, which a memory learns only slowly.
             earlier = torch.cat([numbers_before.reshape(rows, 1, size), numbers[:, :-1]], 1)
             parts.append((numbers - earlier) / self.change_std)
-        if self.model.previous_action:
+        if self.uses_previous_action:
             actions = self.spec.choices.one_hot(actions) if self.spec.discrete else actions
             parts.append(actions.reshape(rows, steps, -1).to(numbers.dtype))
         return torch.cat(parts, -1)

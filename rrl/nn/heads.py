@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, softplus
 
-from rrl.data import Spec
+from rrl.data import ContinuousActions, Spec
 
 LOG_STD_RANGE = (-5.0, 1.0)
+FORBIDDEN = -1e9  # finite, so that padding gives no NaN gradients
 CACHED_BYTES = 1 << 21  # actions are scored in blocks whose activations in one layer fit in the CPU's cache
 
 
@@ -46,7 +47,14 @@ def greedy_action(output: Tensor) -> Tensor:
 
 def deterministic_action(spec: Spec, output: Tensor) -> Tensor:
     """The encoded action `[..., *action]` that a policy takes for its head's `output`, for either kind of action."""
-    return spec.choices.pick(output, lambda scores: scores.argmax(-1)) if spec.discrete else greedy_action(output)
+    if spec.discrete:
+        return spec.choices.pick(output, lambda scores: scores.argmax(-1))
+    return spec.amounts.snap(greedy_action(output))
+
+
+def only_allowed(scores: Tensor, allowed: Tensor | None) -> Tensor:
+    """Lowers the `scores` `[..., size]` of forbidden actions so far that no maximum or softmax counts them."""
+    return scores if allowed is None else torch.where(allowed, scores, FORBIDDEN)
 
 
 def action_std(output: Tensor) -> Tensor:
@@ -76,11 +84,11 @@ class TwinQ(nn.Module):
     The first layer is split: a history is projected once, however many actions are scored on it.
     """
 
-    def __init__(self, feature_size: int, action_size: int, widths: Sequence[int], normalise: bool) -> None:
+    def __init__(self, feature_size: int, actions: ContinuousActions, widths: Sequence[int], normalise: bool) -> None:
         super().__init__()
-        self.feature_size, self.normalise = feature_size, normalise
+        self.feature_size, self.actions, self.normalise = feature_size, actions, normalise
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for before, after in pairwise([feature_size + action_size, *widths, 1]):
+        for before, after in pairwise([feature_size + actions.size, *widths, 1]):
             bound = before**-0.5
             self.weights.append(torch.empty(2, before, after).uniform_(-bound, bound))
             self.biases.append(torch.empty(2, 1, after).uniform_(-bound, bound))
@@ -109,6 +117,7 @@ class TwinQ(nn.Module):
         hidden = [(w.to(history.dtype), b.to(history.dtype)) for w, b in zip(weights[1:-1], biases[1:-1], strict=True)]
         of_action, last = weights[0][:, self.feature_size :].to(history.dtype), weights[-1].squeeze(-1)
         history = history.reshape(2, -1, history.shape[-1])
+        actions = self.actions.snap(actions)  # Q is learned at whole choices, and means nothing between them
         actions = actions.to(history.dtype).expand(2, *steps, count, size).reshape(2, -1, count, size)
 
         def block(history: Tensor, actions: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from rrl.config import ModelConfig
 from rrl.data import Batch, Carry, Frames, Scales, Spec
 from rrl.nn.encoder import HistoryEncoder
-from rrl.nn.heads import TwinQ, mlp
+from rrl.nn.heads import TwinQ, mlp, only_allowed
 
 
 class Recurrent(nn.Module):
@@ -27,8 +27,8 @@ class Actor(Recurrent):
         self.head = mlp(self.encoder.output_size, model.head_sizes, outputs, model.layer_norm and spec.discrete)
 
     def forward(self, batch: Batch) -> Tensor:
-        """`[B, T+1, outputs]`."""
-        return self.head(self.encoder.encode(batch))
+        """`[B, T+1, outputs]`. Actions that the data's masks forbid get a very low score."""
+        return only_allowed(self.head(self.encoder.encode(batch)), batch.allowed)
 
 
 class QNetwork(Actor):
@@ -61,4 +61,4 @@ class Critic(Recurrent):
     def __init__(self, spec: Spec, model: ModelConfig, scales: Scales) -> None:
         super().__init__()
         self.encoder = HistoryEncoder(spec, model, scales)
-        self.head = TwinQ(self.encoder.output_size, spec.actions.size, model.head_sizes, model.layer_norm)
+        self.head = TwinQ(self.encoder.output_size, spec.amounts, model.head_sizes, model.layer_norm)

@@ -58,8 +58,9 @@ class Collector:
         episodes = self.player.step(self._exploration())
         for row, episode in episodes.items():
             if len(episode.rewards) == 1:
-                self.ring.start_episode(row, episode.observations[0])
-            self.ring.add(row, episode.actions[-1], episode.rewards[-1], episode.terminated, episode.observations[-1])
+                self.ring.start_episode(row, episode.observations[0], episode.masks[0])
+            step = episode.actions[-1], episode.rewards[-1], episode.terminated, episode.observations[-1]
+            self.ring.add(row, *step, episode.masks[-1], episode.observations[-2])
             if episode.over:
                 self.returns.append(sum(episode.rewards))
         self.steps += len(episodes)

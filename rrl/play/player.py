@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -22,6 +23,7 @@ class RunningEpisode:
 
     seed: int
     observations: list[Observation]
+    masks: list[np.ndarray | None]  # the actions that the last two observations allow, if the simulator says
     actions: list[np.ndarray] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     terminated: bool = False
@@ -73,20 +75,25 @@ class Player:
         batch = stack_observations([self.running.get(row, filler).observations[-1] for row in rows])
         if isinstance(shape := self.policy.spec.observation_shape, tuple) and isinstance(batch, np.ndarray):
             batch = batch.reshape(len(rows), *shape)  # in logged data a scalar observation has shape [1]
-        actions, self.carry = self.policy.explore(batch, self.carry, [row in fresh for row in rows], exploration)
+        masks = [self.running.get(row, filler).masks[-1] for row in rows]
+        mask, first = None if masks[0] is None else np.array(masks), [row in fresh for row in rows]
+        actions, self.carry = self.policy.explore(batch, self.carry, first, exploration, mask)
         return self.take({row: actions[row] for row in sorted(self.running)})
 
     def start(self, seeds: dict[int, int]) -> None:
-        for row, observation in call_simulators(self.envs, "reset", seeds).items():
-            self.running[row] = RunningEpisode(seeds[row], [copy_observation(observation, self.parts)])
+        for row, (observation, mask) in call_simulators(self.envs, "reset", seeds).items():
+            self.running[row] = RunningEpisode(
+                seeds[row], [copy_observation(observation, self.parts)], [self._mask(mask)]
+            )
             self._require_valid(self.running[row])
 
     def take(self, actions: dict[int, np.ndarray]) -> dict[int, RunningEpisode]:
         episodes = {row: self.running[row] for row in actions}
         space = self.envs[0].action_space
         converted = {row: as_action(space, action) for row, action in actions.items()}
-        for row, (observation, reward, terminated, truncated) in call_simulators(self.envs, "step", converted).items():
-            episode = episodes[row]
+        for row, outcome in call_simulators(self.envs, "step", converted).items():
+            episode, (observation, reward, terminated, truncated, mask) = episodes[row], outcome
+            episode.masks = [episode.masks[-1], self._mask(mask)]
             episode.observations.append(copy_observation(observation, self.parts))
             episode.actions.append(np.asarray(actions[row]))
             require(np.size(reward) == 1, "The simulator's reward must be one number a step. Sum or weigh its parts.")
@@ -99,6 +106,16 @@ class Player:
             if episode.over:
                 del self.running[row]
         return episodes
+
+    def _mask(self, given: Any) -> np.ndarray | None:
+        """Only a policy that learned with masks obeys the simulator's `info["action_mask"]`."""
+        if not (size := len(self.policy.spec.table.mask)):
+            return None
+        mask = np.ones(size, dtype=bool) if given is None else np.hstack(given).astype(bool)
+        require(
+            mask.shape == (size,), f"The simulator's action_mask has {mask.size} entries, and the data's has {size}."
+        )
+        return mask | ~mask.any()  # a final observation may allow nothing
 
     def _require_valid(self, episode: RunningEpisode) -> None:
         finite = all(map(math.isfinite, episode.rewards[-1:]))

@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from rrl.core import UserError, load_tensors, require, require_version, save_tensors, shell_argument, write_text
 
 FOLDER_VERSION = 3  # of config.yaml, metrics.jsonl and result.json; it is stored in result.json
-CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 2
+CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 3
 NOT_EVALUATED = {"episodes": 0} | dict.fromkeys(("return_mean", "return_std", "normalized_score", "heldout", "fqe"))
 
 

@@ -32,7 +32,16 @@ MAX_JOBS = 10_000
 PLACEMENT_KEYS = ("device", "train.threads")  # a job may be resumed with other values of these
 DIGITS, MAX_LABEL = 10, 100
 # Keys that the first release lacked. Each counts in a job's digest only if it is set, so that old sweeps match.
-ADDED_KEYS = ("plugins",)
+ADDED_KEYS: tuple[str, ...] = (
+    "plugins",
+    "env.reward",
+    "env.baseline",
+    "env.exogenous",
+    "env.actuator",
+    "env.limits.",
+    "env.missing.",
+)
+ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value")
 
 
 def key_of(argument: str) -> str:
@@ -119,7 +128,8 @@ class Planner:
 
     def _identify(self, given: Settings) -> str:
         """Where a job runs does not count. A data file that has changed since the job trained makes it another job."""
-        flat = {key: value for key, value in dotted(given).items() if value or key not in ADDED_KEYS}
+        flat = dotted(given)
+        flat = {key: value for key, value in flat.items() if value not in (None, []) or not key.startswith(ADDED_KEYS)}
         for key in ("out", *PLACEMENT_KEYS):
             flat.pop(key, None)
         if (saved := Path(str(flat.get("env.dataset")))).parent == self.folder and SAVED_NAME.fullmatch(saved.name):

@@ -10,9 +10,11 @@ from gymnasium import Env
 from rrl.config import Config, TaskInfo
 from rrl.core.observations import Observation, map_parts
 from rrl.data import Dataset, ScoreScale, Spec
+from rrl.data.prepare import simulator_reward
 from rrl.data.replay import frame_bytes
 from rrl.data.sources import d4rl
 from rrl.envs import time_limit, zero_observation
+from rrl.formulas import BoundFormula
 from rrl.play import step_limit
 
 
@@ -24,16 +26,22 @@ class Task:
     env: Env | None = None  # closed: it only supplies the spaces and the time limit
     score_scale: ScoreScale | None = None
     data_summary: dict[str, Any] | None = None  # the `dataset` entry of result.json
+    reward: BoundFormula | None = None  # replaces the simulator's
 
     @staticmethod
     def for_training(config: Config, spec: Spec, device: torch.device, data: Dataset | None, env: Env | None) -> "Task":
         scale = d4rl.SCALES[config.env.d4rl_scale] if config.env.d4rl_scale else data.score_scale if data else None
+        scale, reward = (
+            None if config.env.reward else scale,
+            simulator_reward(config.env, spec, config.is_online) if env else None,
+        )
         if not data:
-            return Task(spec, device, None, env, scale)
+            return Task(spec, device, None, env, scale, reward=reward)
         episodes, summary = data.episodes, dict[str, Any](id=config.env.dataset, sha256=data.sha256)
         summary |= {"episodes": len(episodes.lengths), "steps": len(episodes.rewards)}
         summary["return_mean"] = float(episodes.returns.mean()) if data.has_rewards else None
-        return Task(spec, device, data, env, scale, summary | ({"columns": data.columns} if data.features else {}))
+        summary |= {"columns": data.columns} if "action" in data.columns else {}
+        return Task(spec, device, data, env, scale, summary, reward)
 
     @property
     def data_return(self) -> float | None:

@@ -14,14 +14,14 @@ from rrl.config import Config, Settings, dotted
 from rrl.config.compose import Composer
 from rrl.core import require
 from rrl.data import Dataset, Scalars, Scales, Spec, measure_scales
-from rrl.data.prepare import require_data_fits, require_fit
+from rrl.data.prepare import require_fit, simulator_reward
 from rrl.envs import simulators
 from rrl.play import Player, episode_seeds, play
 from rrl.policy import Exploration, load_policy
 from rrl.registry import ALGORITHMS, MEMORIES
 from rrl.runs import RunFolder
 from rrl.training import ranks
-from rrl.workflows.inputs import require_same_columns
+from rrl.workflows.inputs import fitted_to
 from rrl.workflows.stored_run import stored_config
 
 MAX_INHERITED_UPDATES = 1_000  # with a larger count, the averaged weights would hardly follow the new run
@@ -55,7 +55,11 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
 
     # The weights mean nothing with another network, other inputs or rewards in other units.
     reward_keys = sorted({"standardize_rewards", "reward_scale"} & given["algo"].keys() & stored["algo"].keys())
-    for section, keys in {"model": stored["model"], "env": ["observe"], "algo": reward_keys}.items():
+    for section, keys in {
+        "model": stored["model"],
+        "env": ["observe", "limits", "actuator"],
+        "algo": reward_keys,
+    }.items():
         for key in keys:
             ours, theirs = given[section].get(key), stored[section][key]
             ours = given["env"]["observe_sets"].get(ours, ours) if key == "observe" and isinstance(ours, str) else ours
@@ -63,9 +67,13 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
             require(ours == theirs or not chosen(section, key), f"{problem}. Leave it out.")
             merged[section][key] = theirs
 
-    optional = {"env": ["dataset"], "algo": ["gamma"], "train": ["seq_len", "burn_in"]}
+    optional = {
+        "env": ["dataset", "reward", "baseline", "constraints", "exogenous"],
+        "algo": ["gamma"],
+        "train": ["seq_len", "burn_in"],
+    }
     if not chosen("env", "dataset"):
-        optional["env"] += ["columns", "ends"]
+        optional["env"] += ["columns", "ends", "missing", "period", "time_format"]
     if given["env"]["id"] in (None, source.env.id):
         optional["env"] += ["id", "d4rl_scale"]
         if typed.get("env.kwargs") != {}:
@@ -79,28 +87,33 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
     return merged
 
 
-def open_source_run(config: Config, dataset: Dataset | None, env: gym.Env | None) -> tuple[Spec, Scales, Scalars]:
-    """The source run's spec, scales and weights, once the new data and simulator are known to fit them."""
+def open_source_run(
+    config: Config, dataset: Dataset | None, env: gym.Env | None
+) -> tuple[Spec, Scales, Scalars, Dataset | None]:
+    """The source run's spec, scales and weights, and the new data once it and the simulator are known to fit them."""
     folder = RunFolder(str(config.train.init_from))
     checkpoint = folder.load_checkpoint()
     spec, scales, weights = Spec.from_dict(checkpoint["spec"]), Scales(**checkpoint["scales"]), checkpoint["learner"]
     if env:
         require_fit(spec, env, "The run in train.init_from")
-    if dataset:
-        require_data_fits(spec, dataset.shaped_as(spec.observation_shape))
-        require_same_columns(dataset, folder)
+    dataset = dataset and fitted_to(dataset, spec, folder)
     if any(name.startswith("critic.") for name in weights):
-        return spec, scales, weights
+        return spec, scales, weights, dataset
     # A run with no critic may have seen no rewards. Their scale is measured on the data, or on the policy's own play.
     if dataset:
         measured = measure_scales(dataset.episodes, spec)
-        return spec, replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std), weights
-    with simulators(config.env, 1) as envs:
+        return (
+            spec,
+            replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std),
+            weights,
+            dataset,
+        )
+    with simulators(config.env, 1, simulator_reward(config.env, spec, required=True)) as envs:
         seeds = iter(episode_seeds(config.seed, SCALE_EPISODES))
         player = Player(load_policy(folder.policy), envs, seeds, record=False)
         rewards = np.concatenate([episode.rewards for episode in play(player, Exploration(), lambda _: None)])
     root_mean_square = ranks.gather(float(np.sqrt(np.square(rewards).mean())))[0]
-    return spec, replace(scales, reward_shift=0.0, reward_std=root_mean_square or 1.0), weights
+    return spec, replace(scales, reward_shift=0.0, reward_std=root_mean_square or 1.0), weights, None
 
 
 def inherited_weights(own: Mapping[str, Tensor], source: Mapping[str, Tensor], spec: Spec) -> dict[str, Tensor]:

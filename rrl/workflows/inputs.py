@@ -6,10 +6,10 @@ import gymnasium as gym
 import numpy as np
 
 from rrl.config import Config, EnvConfig
-from rrl.core import UserError, format_names, print_note, require, shell_argument, warn
+from rrl.core import UserError, format_names, normalize_name, print_note, require, shell_argument, warn
 from rrl.core.observations import map_parts
-from rrl.data import Dataset
-from rrl.data.readers.tables.columns import normalize_name
+from rrl.data import Dataset, Spec
+from rrl.data.prepare import require_data_fits
 from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, ensure_dataset, load_dataset
 from rrl.envs import SimulatorMissing, make_env, open_simulators, time_limit, try_one_step, zero_observation
 from rrl.evaluation import METHODS
@@ -75,15 +75,24 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
     name = str(config.dataset)
     if absolute_name(name) == HALFCHEETAH_LOCAL:
         generate_halfcheetah()
-    dataset = load_dataset(name, time_limit(env), config.columns, config.ends)
+    dataset = load_dataset(name, time_limit(env), config)
     if learner and not dataset.has_rewards:
         raise UserError(
-            f"{learner} needs rewards, and {name} has no reward column. Add one, or name it: env.columns.reward=NAME.\n"
+            f"{learner} needs rewards, and {name} has no reward column. "
+            "Name one, env.columns.reward=NAME, or give a formula, env.reward=FORMULA.\n"
             f"Its unused columns are: {format_names(dataset.columns.get('ignored', [])) or 'none'}. Without rewards, "
             "algo=bc can still clone the behaviour, and online.data_share=0 lets a simulator fine-tune that clone."
         )
     if env and not isinstance(env.observation_space, gym.spaces.Box):  # with a Box, a scalar keeps its shape [1]
         return dataset.shaped_as(map_parts(np.shape, zero_observation(env.observation_space)))
+    return dataset
+
+
+def fitted_to(dataset: Dataset, spec: Spec, trained: RunFolder) -> Dataset:
+    """`dataset` in the shapes and category numbers of a run's `spec`. Raises if the run's weights cannot take it."""
+    require_same_columns(dataset, trained)
+    dataset = dataset.shaped_as(spec.observation_shape).with_categories_of(spec.table)
+    require_data_fits(spec, dataset)
     return dataset
 
 

@@ -33,7 +33,7 @@ def run_job(config: Config, task: Task, scales: Scales, folder: RunFolder, check
         _require_same_run_on_all_ranks(config, task, checkpoint)
         # Every periodic method runs where it can. Another runs only if eval.method names it, once, at the end.
         methods = [it(config, task, stack) for name, it in METHODS.items() if it.periodic or name == config.eval.method]
-        envs = stack.enter_context(simulators(config.env, config.env.num_envs if config.is_online else 0))
+        envs = stack.enter_context(simulators(config.env, config.env.num_envs if config.is_online else 0, task.reward))
         torch.default_generator.manual_seed(config.seed)  # making a simulator may have drawn from it
         learner = make_learner(task.spec, scales, config.model, config.algo, task.device)
         if weights:

@@ -2,11 +2,12 @@
 
 import re
 from contextlib import nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from rrl.algos.common import learner_class
-from rrl.config import Config, Settings
+from rrl.config import Config, Settings, dotted
 from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
 from rrl.core import UserError
@@ -45,9 +46,9 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
 
     dataset, env = open_inputs(config)
     if config.train.init_from:
-        spec, scales, weights = open_source_run(config, dataset, env)
+        spec, scales, weights, dataset = open_source_run(config, dataset, env)
     else:
-        spec, weights = infer_spec(dataset, env, config.env.observed, config.env.action_type), None
+        spec, weights = infer_spec(dataset, env, config.env), None
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.identity(spec)
     learner_class(config.algo, spec)  # refuses the wrong kind of action
     config = with_absolute_paths(config, folder)
@@ -68,10 +69,21 @@ def _label(config: Config) -> str:
     return re.sub(r"[^\w-]+", "_", f"{name[:40]}-{config.algo.name}-{config.model.name}")
 
 
+def _require_same_task(config: Config, trained: Config) -> None:
+    ours, theirs = (dotted(asdict(it.env), "env.") for it in (config, trained))
+    for key in sorted((ours.keys() | theirs.keys()) - {"env.dataset", "env.vectorization"}):
+        if ours.get(key) != theirs.get(key):
+            raise UserError(
+                f"The task file changes {key}, so the run cannot go on. Start a new one, or use train.init_from."
+            )
+
+
 def resume(folder: RunFolder, values: dict[str, Any]) -> None:
     # The lock is taken before the checkpoint is read, so that no other process writes a newer one.
     with folder.locked() if ranks.is_leader() else nullcontext():
         config = with_absolute_paths(stored_config(folder, values, to_train=True), folder)
+        if "env" in values:
+            _require_same_task(config, stored_config(folder, {key: values[key] for key in values.keys() & {"plugins"}}))
         require_training_source(config, values)
         require_method_usable(config)
         device = pick_device(config.device)
@@ -91,4 +103,7 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
         spec, scales = Spec.from_dict(checkpoint["spec"]), Scales(**checkpoint["scales"])
         if env:
             require_fit(spec, env, "The run")
+        if dataset and not spec.table.mask:  # an earlier release ignored masks
+            dataset = replace(dataset, episodes=replace(dataset.episodes, masks=None))
+        dataset = dataset and dataset.with_categories_of(spec.table)
         run_job(config, Task.for_training(config, spec, device, dataset, env), scales, folder, checkpoint, weights=None)

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from rrl.config import Config, dotted
+from rrl.config import Config, MissingConfig, dotted
 from rrl.config.check import check_stored
 from rrl.config.compose import load_settings
+from rrl.config.task_file import with_task_file
 from rrl.core import UserError, print_note
 from rrl.data import ScoreScale, Spec
-from rrl.data.prepare import require_data_fits, require_fit
+from rrl.data.prepare import require_fit, simulator_reward
 from rrl.data.readers.in_memory import SAVED_NAME
 from rrl.data.sources import is_table
 from rrl.envs import make_env
@@ -20,12 +21,12 @@ from rrl.evaluation import METHODS, require_method_usable
 from rrl.policy import Policy, load_policy
 from rrl.runs import RunFolder, data_return
 from rrl.training import Task, pick_device
-from rrl.workflows.inputs import open_data, optional_simulator, require_same_columns
+from rrl.workflows.inputs import fitted_to, open_data, optional_simulator
 
 
 def stored_config(folder: RunFolder, values: dict[str, Any], to_train: bool = False) -> Config:
     """The run's config with `values` set in it. Unless it is `to_train`, the algorithm's plug-in is not needed."""
-    settings = load_settings(folder.config, values)
+    settings = load_settings(folder.config, with_task_file(values))
     dataset = Path(str(dotted(settings).get("env.dataset")))
     if "env.dataset" not in values and SAVED_NAME.fullmatch(dataset.name) and not dataset.exists():
         # `rrl.train(data=)` saves the data in the run's folder or in the sweep's, which may have moved since.
@@ -59,18 +60,19 @@ def simulator_task(config: Config, spec: Spec, folder: RunFolder) -> Task:
         require_fit(spec, env, "The policy")
     same_task = len({re.sub(r"^.*:|-v\d+$", "", name) for name in (trained["env_id"], config.env.id) if name}) == 1
     scale = ScoreScale(**trained["score_scale"]) if same_task and trained["score_scale"] else None
-    return Task(spec, torch.device("cpu"), None, env, scale, trained["dataset"])
+    return Task(
+        spec, torch.device("cpu"), None, env, scale, trained["dataset"], simulator_reward(config.env, spec, False)
+    )
 
 
 def logged_task(config: Config, spec: Spec, folder: RunFolder, typed: Collection[str]) -> Task:
     """The logs to evaluate a stored policy on."""
     require_method_usable(config)
-    if not is_table(str(config.env.dataset)) and not any(key.startswith(("env.columns", "env.ends")) for key in typed):
-        config = config.with_values({"env.columns": None, "env.ends": None})  # they described the run's own table
+    if "env.dataset" in typed and not is_table(str(config.env.dataset)) and not set(config.env.table_keys) & set(typed):
+        unset = dict.fromkeys(("env.columns", "env.ends", "env.period", "env.time_format"))
+        config = config.with_values(unset | {"env.missing": MissingConfig()})  # they described the run's own table
     device, env = pick_device(config.device), optional_simulator(config.env)
-    dataset = open_data(config.env, env, METHODS[config.eval.method].title).shaped_as(spec.observation_shape)
+    dataset = open_data(config.env, env, METHODS[config.eval.method].title)
     for note in dataset.notes:
         print_note(note)
-    require_data_fits(spec, dataset)
-    require_same_columns(dataset, folder)
-    return Task(spec, device, dataset, env)
+    return Task(spec, device, fitted_to(dataset, spec, folder), env)

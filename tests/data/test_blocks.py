@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from helpers import CPU, write_hdf5
+from rrl.config import EnvConfig
 from rrl.core.errors import UserError
 from rrl.data.blocks import GrowingArray, convert_rows
 from rrl.data.prepare.infer_spec import infer_spec
@@ -54,7 +55,7 @@ def test_no_array_is_held_twice_on_the_way_from_a_file_to_the_replay():
     tracemalloc.start()
     try:
         dataset = read_hdf5(path)
-        spec = infer_spec(dataset, None, None, None)
+        spec = infer_spec(dataset, None, EnvConfig())
         measure_scales(dataset.episodes, spec)
         ReplayBuffer(dataset.episodes, spec, 8, 8, CPU)
         peak = tracemalloc.get_traced_memory()[1]

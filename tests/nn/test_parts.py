@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import rrl
 from helpers import MODELS, ROOT, config_for, pendulum
+from rrl.config import EnvConfig
 from rrl.core.observations import flatten, map_parts
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.nn.encoder import ConvEncoder, OneHot
@@ -20,7 +21,7 @@ from rrl.policy import Policy
 
 def policy_for(sees, does, *options):
     env = gym.make("toy_envs:Anything-v0", sees=sees, does=does)
-    spec = infer_spec(None, env, None, None)
+    spec = infer_spec(None, env, EnvConfig(observe=None))
     env.observation_space.seed(0)
     return Policy.of(Actor(spec, config_for(spec, "model.previous_action=true", *options).model)), env.observation_space
 

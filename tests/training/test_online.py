@@ -29,6 +29,7 @@ from helpers import (
     write_hdf5,
 )
 from processes import run_forked
+from rrl.config import EnvConfig
 from rrl.config.schema import OnlineConfig
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.replay.logged import ReplayBuffer
@@ -47,7 +48,7 @@ DQN += ["env.kwargs.max_episode_steps=15"]
 
 
 def collector_for(envs, trained=False, **options):
-    spec = infer_spec(None, envs[0], None, None)
+    spec = infer_spec(None, envs[0], EnvConfig())
     ring = RingBuffer(spec, zero_observation(envs[0].observation_space), 5000, len(envs), 1, 0, CPU)
     collector, explorer = Collector(ring, envs, OnlineConfig(**options), 0, trained), build(spec)[0].explorer()
     collector.attach(explorer)

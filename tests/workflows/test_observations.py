@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import rrl
 from helpers import SMALL, result_of, write_hdf5
+from rrl.config import EnvConfig
 from rrl.core.observations import flatten, image_layout
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.runs.folder import RunFolder
@@ -98,7 +99,10 @@ def test_a_stack_of_frames_is_one_frame_online(rrl_command):
     ],
 )
 def test_observe_picks_parts_or_entries(sees, observe, state_shape):
-    assert infer_spec(None, gym.make("toy_envs:Anything-v0", sees=sees), observe, None).state_shape == state_shape
+    assert (
+        infer_spec(None, gym.make("toy_envs:Anything-v0", sees=sees), EnvConfig(observe=observe)).state_shape
+        == state_shape
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,27 @@
-"""Turns a table's arrays into episodes: sorts the rows, finds the ends, and tells termination from truncation."""
+"""Turns a table's rows into episodes: finds their ends, and tells termination from truncation."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from rrl.core import UserError, require
+from rrl.config import EnvConfig
+from rrl.core import UserError, require, warn
 from rrl.data import Episodes
+from rrl.data.prepare.missing import count_missing, hold_readings, refuse_missing
+from rrl.data.prepare.order import order_rows
+from rrl.data.prepare.resample import resample
 from rrl.data.prepare.rows import Rows, episode_end_warnings, find_episodes
+from rrl.data.prepare.table import END_FLAGS, RowTable
 
-END_FLAGS = ("terminated", "truncated", "done", "end")
-LONG_GAP = 5  # a long gap in the time column, as a multiple of the median step
-PAIRS = 1000  # how many pairs of rows are sampled to compare two row orders
+
+class TableEpisodes(NamedTuple):
+    episodes: Episodes
+    step_rows: np.ndarray  # [S]: the table's row of each step's action and reward
+    frame_rows: np.ndarray  # [S]: the row of each step's observation
+    final_rows: np.ndarray  # [E]: the row of each episode's final observation, or -1 if it has none of its own
+    missing: dict[str, int]
+    notes: list[str]
 
 
 class _LazyRows:
@@ -24,168 +34,148 @@ class _LazyRows:
         return self.array[self.rows[rows]]
 
 
-def to_episodes(arrays: dict[str, np.ndarray], time_limit: int | None, ends: str | None) -> tuple[Episodes, list[str]]:
-    """The episodes, and notes for the user. Empties `arrays`. `ends` is the setting `env.ends`."""
+def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> TableEpisodes:
+    """The returned row numbers are those of `table` afterwards, when it is sorted and has lost its observations."""
     notes: list[str] = []
-    order, breaks = _sort_rows(arrays, notes)
-    for role in ("episode", "time", "file"):
-        arrays.pop(role, None)
-    frames, successors = arrays.pop("observation"), arrays.pop("next_observation", None)
-    columns = {role: arrays.pop(role)[order] for role in list(arrays)}
-    if "start" in columns:
-        breaks = np.append(columns.pop("start")[1:], True) | (False if breaks is None else breaks)
-    frame_rows, next_frames, complete = order, None if successors is None else _LazyRows(successors, order), None
-    if (blank := columns.pop("blank")).any():
-        steps, leading = np.flatnonzero(~blank), bool(blank[0])
-        breaks, complete = _ends_from_blank_rows(columns, blank, breaks, notes)
-        columns = {role: column[steps] for role, column in columns.items()}
-        frame_rows, next_frames = order[steps - leading], _LazyRows(frames, order[steps + (complete & (not leading))])
+    order_rows(table, period := env.period_seconds, notes)
+    if period:
+        resample(table, period, env.missing.hold is None, notes)
+    table.arrays.pop("time", None)
+    table.arrays["blank"] = _blank_rows(table)
+    if (missing := count_missing(table)) and env.missing.hold is not None:
+        hold_readings(table, env.missing.hold, notes)
+    elif missing:
+        refuse_missing(table, missing)
 
-    all_false = np.zeros(len(frame_rows), dtype=bool)
+    arrays, breaks, cuts = table.arrays, table.arrays.get("break"), table.arrays["cut"]
+    if "start" in arrays:
+        breaks = np.append(arrays["start"][1:], True) | table.any_of("break")
+    frames, successors, blank = arrays.pop("observation"), arrays.pop("next_observation", None), arrays["blank"]
+    steps = frame_rows = np.arange(len(table), dtype=np.min_scalar_type(-2 * len(table)))
+    next_frames, final_rows = None if successors is None else _LazyRows(successors, steps), None
+    if blank.any():
+        steps, frame_rows, final_rows, breaks, cuts = _steps_between_blank_rows(table, breaks, notes)
+        next_frames = _LazyRows(frames, np.where(final_rows < 0, frame_rows, final_rows))
+    columns = {
+        role: arrays[role][steps] if blank.any() else arrays[role]
+        for role in ("action", "reward", *END_FLAGS)
+        if role in arrays
+    }
+
+    all_false = np.zeros(len(steps), dtype=bool)
     terminated, truncated, done = (columns.get(role) for role in ("terminated", "truncated", "done"))
     ambiguous = terminated is None and (done is None or truncated is None)
-    if ends and not ambiguous:
-        raise UserError("This data says how its episodes end, so env.ends does not apply. Set it to null.")
+    if env.ends and not ambiguous:
+        _refuse_ends(table)
     if done is not None and terminated is not None:
         truncated = done & ~terminated | (all_false if truncated is None else truncated)
     elif done is not None:
         terminated = done & ~(all_false if truncated is None else truncated)
     rewards = columns.get("reward", all_false.astype(np.float32))
     flags = all_false if terminated is None else terminated, truncated, columns.get("end")
-    rows = Rows(_LazyRows(frames, frame_rows), columns["action"], rewards, *flags, next_frames, breaks)
+    rows = Rows(_LazyRows(frames, frame_rows), columns["action"], rewards, *flags, next_frames, breaks, cuts)
     episodes = find_episodes(rows, time_limit, notes)
-    if complete is not None:
-        episodes = replace(episodes, complete=complete[episodes.last_steps])
+    last = episodes.last_steps
+    if final_rows is not None:
+        episodes = replace(episodes, complete=final_rows[last] >= 0)
     if ambiguous:
-        notes += _infer_terminals(episodes, done is not None, truncated, time_limit, ends)
-    return episodes, notes + episode_end_warnings(episodes, time_limit, inferred=ambiguous)
+        notes += _infer_terminals(episodes, done is not None, truncated, cuts[last], time_limit, env.ends)
+    notes += episode_end_warnings(episodes, None if cuts.any() else time_limit, inferred=ambiguous)
+    finals = np.full(len(last), -1) if final_rows is None else final_rows[last]
+    return TableEpisodes(episodes, steps, frame_rows, finals, missing, notes)
 
 
-def _sort_rows(arrays: Mapping[str, np.ndarray], notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
-    """The `[N]` sorting indices, and in that order `[N]` episode-end flags, if ids, times or files show any ends."""
-    files, ids, time = arrays["file"], arrays.get("episode"), arrays.get("time")
-    if ids is None:
-        marks_ends = "next_observation" in arrays or "start" in arrays
-        streams = np.zeros_like(files) if marks_ends else files
-        notes += ["With no episode id, each file's end also ends an episode."] * bool(streams[-1])
-    elif files[-1] and not _ids_span_files(ids, time):
-        streams = files.astype(np.int64) * (int(ids.max()) + 1) + ids
-        notes.append("The episode ids start over in each file, so no episode goes on into the next.")
-    else:
-        streams = ids
-    order = np.argsort(streams, kind="stable").astype(np.min_scalar_type(-2 * len(files)))
-    ends = np.append(np.diff(streams[order]) != 0, True)
-    if np.count_nonzero(np.diff(streams)) >= np.count_nonzero(ends):
-        notes.append("Rows with the same episode id are not adjacent, and are put together.")
-    if time is not None:
-        order = _sort_by_time(arrays, streams, order, ends, notes)
-    return order, ends if ids is not None or ends[:-1].any() else None
+def _refuse_ends(table: RowTable) -> None:
+    problem = "This data says how its episodes end, so env.ends does not apply. Leave it out."
+    if columns := table.names.get("terminated"):
+        problem += (
+            f" If the column {columns[0]} marks time limits and not true ends, set env.columns.truncated={columns[0]}."
+        )
+    raise UserError(problem)
 
 
-def _ids_span_files(ids: np.ndarray, time: np.ndarray | None) -> bool:
-    if time is None:
-        return bool(0 < np.count_nonzero(np.diff(ids)) == ids.max())
-    return not _has_repeated_times(ids, time, np.lexsort((time, ids)))
+def _blank_rows(table: RowTable) -> np.ndarray:
+    """`[N]`: the rows with no action that are their episode's last, or that are the first of every episode.
 
-
-def _has_repeated_times(streams: np.ndarray, time: np.ndarray, order: np.ndarray) -> bool:
-    return bool(((np.diff(time[order]) == 0) & (np.diff(streams[order]) == 0)).any())
-
-
-def _sort_by_time(
-    arrays: Mapping[str, np.ndarray], streams: np.ndarray, order: np.ndarray, ends: np.ndarray, notes: list[str]
-) -> np.ndarray:
-    """`order`, sorted by time if needed. Sets `ends` where the time restarts, or jumps between two files."""
-    time, remedy = arrays["time"], "Add an episode id, or env.columns.time=[] if the rows are in order already."
-    times = time[order]
-    resets = (times[1:] < times[:-1]) & ~ends[:-1]
-    flagged = [arrays[role][order[:-1][resets]] for role in END_FLAGS if role in arrays]
-    flagged += [arrays["start"][order[1:][resets]]] if "start" in arrays else []
-    if flagged and np.logical_or.reduce(flagged).all() and 2 * np.count_nonzero(resets) < len(time):
-        ends[:-1] |= resets  # each episode has its own clock
-    elif resets.any():
-        by_time = np.lexsort((time, streams)).astype(order.dtype)
-        if _has_repeated_times(streams, time, by_time):
-            problem = "The time column repeats values and also runs backwards, so the rows' order is unclear"
-            require((times[1:][resets] == np.nanmin(time)).all(), f"{problem}. {remedy}")
-            ends[:-1] |= resets
-            notes.append(f"{np.count_nonzero(resets):,} episodes end where the time column starts over.")
-        else:
-            smooth = _roughness(arrays["observation"], by_time) <= 2 * _roughness(arrays["observation"], order)
-            require(smooth, f"The observations are in the file's order, and not in that of the time column. {remedy}")
-            order, times = by_time, time[by_time]
-            notes.append("The rows are sorted by the time column.")
-    gaps = np.diff(times)
-    if 4 * np.count_nonzero((gaps == 0) & ~ends[:-1]) > len(gaps):
-        remedy = "If several systems logged them, add the column with their id to env.columns.episode."
-        notes.append(f"Many rows of an episode share a time. {remedy}")
-    stride = 1 + len(gaps) // 100_000
-    usual = gaps[::stride][~ends[:-1][::stride]]
-    if len(usual := usual[usual > 0]):
-        step, files = np.median(usual), arrays["file"][order]
-        ends[:-1] |= (gaps > LONG_GAP * step) & (files[1:] != files[:-1])
-        is_counter = np.mean(usual == step) > 0.5  # unlike a step counter, a jittery clock gets a wider tolerance
-        if skips := np.count_nonzero((gaps > (1.5 if is_counter else LONG_GAP) * step) & ~ends[:-1]):
-            notes.append(f"The time column skips ahead {skips:,} times. If rows are missing, end an episode at each.")
-    return order
-
-
-def _roughness(observations: np.ndarray, order: np.ndarray) -> float:
-    """The mean change between consecutive observations in this `order`, in standard deviations."""
-    pairs = np.linspace(0, len(order) - 2, PAIRS).astype(int)
-    before, after = (observations[order[pairs + step]].reshape(PAIRS, -1)[:, :100].astype(float) for step in (0, 1))
-    return float((np.abs(after - before) / (before.std(0) + 1e-30)).clip(max=3).mean())
-
-
-def _ends_from_blank_rows(
-    columns: Mapping[str, np.ndarray], blank: np.ndarray, breaks: np.ndarray | None, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row with an action: whether it ends an episode, and whether its next observation was logged.
-
-    A blank row has only an observation. It is its episode's last row, or its first if the table starts with one.
+    Any other row with no action has a missing cell.
     """
-    flags = [columns[role] for role in END_FLAGS if role in columns]
-    is_last = np.append(np.zeros(len(blank) - 1, dtype=bool), True) if breaks is None else breaks
-    is_first, before_blank = np.roll(is_last, 1), np.append(blank[1:], False) & ~is_last
-    if not blank[0]:
-        for flag in flags:
-            flag |= before_blank & np.roll(flag, -1)
-    flagged = np.roll(np.logical_or.reduce([np.zeros_like(blank), *flags]), 1)
-    expected = (is_first if blank[0] else is_last) | flagged | (breaks is None and not flags)
-    if misplaced := np.count_nonzero(blank & ~expected) + blank[0] * np.count_nonzero((is_first | flagged) & ~blank):
-        rule = "A row with no action must be its episode's last, or the first of every episode"
-        raise UserError(f"{rule}, but {misplaced:,} are not. Fill in their actions, or end an episode at each.")
-    leading = "Each episode starts with a row that has no action, so a row's action and reward lead TO its observation."
-    trailing = f"{np.count_nonzero(blank):,} rows with no action are their episodes' final observations."
-    notes.append(leading if blank[0] else trailing)
-    return (is_last | before_blank)[~blank], (blank[0] | ~is_last)[~blank]
+    blank = table.is_empty("action")
+    if not blank.any():
+        return blank
+    require(not blank.all(), f"{table.files[0]} has no row with an action.")
+    is_last, flagged = table.any_of("break", "cut") | np.roll(table.any_of("start"), -1), table.any_of(*END_FLAGS)
+    is_last[-1] = True
+    has_marks = bool({"break", "start", *END_FLAGS} & table.arrays.keys())
+    if not has_marks:  # only the blank rows can then show the ends, unless there are gaps in other columns too
+        alone = not (blank & np.roll(blank, 1)).any() and ("reward" in table.arrays or "time" not in table.names)
+        unrewarded = "reward" not in table.arrays or not np.nan_to_num(table.arrays["reward"][blank & ~is_last]).any()
+        if alone and unrewarded and (blank[0] or blank[-1]):
+            return blank
+    is_first = np.roll((is_last & ~table.arrays["cut"]) | flagged, 1)
+    if has_marks and blank[is_first].all():
+        return blank & is_first
+    return blank & (is_last | np.roll(flagged, 1)) & (np.arange(len(blank)) > 0)
+
+
+def _steps_between_blank_rows(table: RowTable, breaks: np.ndarray | None, notes: list[str]) -> tuple[np.ndarray, ...]:
+    """For each step: the rows of its action, its observation and its next one (or -1), and its `break` and `cut`."""
+    arrays = table.arrays
+    blank, cuts, leading = arrays["blank"], arrays["cut"], bool(arrays["blank"][0])
+    is_last = cuts | (False if breaks is None else breaks)
+    is_last[-1] = True
+    if leading:
+        blank = blank | np.roll(cuts, 1)  # the observation that its action was taken on is lost
+        notes.append(
+            "Each episode starts with a row that has no action, so a row's action and reward lead TO its observation."
+        )
+    else:
+        unused = "reward" in arrays and bool(np.nan_to_num(arrays["reward"][blank]).any())
+        found = f"{np.count_nonzero(blank):,} rows with no action are their episodes' final observations."
+        notes.append(found + " The rewards in those rows are not used." * unused)
+    before_blank, steps = np.append(blank[1:], False) & ~is_last, np.flatnonzero(~blank)
+    if not leading:
+        for role in (*END_FLAGS, "cut"):
+            if role in arrays:
+                arrays[role] |= before_blank & np.roll(arrays[role], -1)
+    next_rows = steps if leading else np.where(is_last[steps], -1, steps + 1)
+    return steps, steps - leading, next_rows, (is_last | before_blank)[steps], arrays["cut"][steps]
 
 
 def _infer_terminals(
-    episodes: Episodes, has_done: bool, truncated: np.ndarray | None, time_limit: int | None, ends: str | None
+    episodes: Episodes,
+    has_done: bool,
+    truncated: np.ndarray | None,
+    is_cut: np.ndarray,
+    time_limit: int | None,
+    ends: str | None,
 ) -> list[str]:
-    """Sets `episodes.terminated` for a file that has only `done`, or no such flag. Returns notes on what it assumed."""
+    """Sets `episodes.terminated` for a file that has only `done`, or no such flag. Returns notes on what it assumed.
+
+    An end is true only if a flag, the simulator's time limit or the user says so, and never at a cut `is_cut` `[E]`.
+    """
     lengths, last = episodes.lengths, episodes.last_steps
-    limit, longest = time_limit, int(lengths.max())
+    longest, by_limit = int(lengths.max()), False
+    possible = episodes.terminated[last] if has_done else ~is_cut & (True if truncated is None else ~truncated[last])
+    if ends:
+        episodes.terminated[:] &= ends == "terminated"
+        episodes.terminated[last] = possible & (ends == "terminated")
+        return []
     if has_done:
-        ended = episodes.terminated[last] & (lengths != (limit if limit != 1 else None))
+        ended = possible & (lengths != (time_limit if time_limit != 1 else None))
         rule = "`done` does not tell a true end from a time limit"
     else:
-        if np.count_nonzero(lengths == longest) > max(1, len(lengths) / 10):
-            limit = longest
-        ended = lengths < (limit or 0) if truncated is None else ~truncated[last]
+        by_limit = truncated is None and longest <= (time_limit or 0)
+        ended = possible & (lengths < (time_limit or 0) if by_limit else truncated is not None)
         ended[-1] &= bool(episodes.complete[-1] and ended[:-1].any())  # the log may stop in mid-episode
-        ended |= longest == 1 and not episodes.complete.any()  # one-step episodes, as in a bandit's log
+        ended |= possible & (longest == 1 and not episodes.complete.any())  # one-step episodes, as in a bandit's log
         rule = "No column marks true ends"
-    if ends:
-        possible = episodes.terminated[last] if has_done else True if truncated is None else ~truncated[last]
-        ended = possible & np.full(len(last), ends == "terminated")
-    if ends == "truncated":
-        episodes.terminated[:] = False
     episodes.terminated[last] = ended
-    if ends:
+    count, remedy = np.count_nonzero(ended), "set env.ends=terminated or env.ends=truncated"
+    if not (has_done or by_limit or count) and truncated is None:
+        if unknown := np.count_nonzero(~is_cut[:-1]):
+            found = f"It is unknown whether {unknown + 1:,} episodes truly ended, so they are taken to be truncated"
+            warn(f"{rule}. {found} by a time limit. To say which, {remedy}.")
         return []
-    count = np.count_nonzero(ended)
-    which = f" (those that stop before {limit:,} steps)" if count and limit and truncated is None else ""
+    which = f" (those that stop before the simulator's {time_limit:,} steps)" if count and by_limit else ""
     assumed = f"{count:,} episodes are taken to have terminated{which}, and {len(last) - count:,} to be truncated"
-    return [f"{rule}. {assumed} by a time limit. If not, set env.ends=terminated or env.ends=truncated."]
+    return [f"{rule}. {assumed} by a time limit. If not, {remedy}."]

@@ -23,17 +23,23 @@ class Rows:
     episode_ends: np.ndarray | None  # [N] bool: every end, whatever its cause
     next_observations: RowSources | None  # [N, *observation_shape]
     breaks: np.ndarray | None = None  # [N] bool: the ends that ids, times or start flags show; flags may add more
+    cuts: np.ndarray | None = None  # [N] bool: the rows that a gap in the log follows
 
 
 def find_episodes(rows: Rows, time_limit: int | None, notes: list[str]) -> Episodes:
     """Adds to `notes` the rules that were needed. `time_limit` is the simulator's, if any."""
     ends = _flagged_ends(rows, notes)
     has_timeouts = rows.truncated is not None and rows.truncated[:-1].any()
+    if is_cut := rows.cuts is not None and bool(rows.cuts.any()):
+        ends = ends | rows.cuts
     if rows.next_observations is not None:
         _end_at_breaks(ends, rows.observations, rows.next_observations, notes)
     elif rows.episode_ends is None and rows.breaks is None and not has_timeouts:
-        _end_at_time_limit(ends, time_limit, notes)
-    if not ends[-1] and ends.any():
+        # Counting steps finds the resets only if no rows are missing, so cuts must fall between whole episodes.
+        countable = not is_cut or (time_limit and not ((np.flatnonzero(ends[:-1]) + 1) % time_limit).any())
+        if countable and (time_limit or rows.truncated is None or not rows.truncated[-1]):
+            _end_at_time_limit(ends, time_limit, notes)
+    if not ends[-1] and ends.any() and not is_cut:
         notes.append("The last episode has no end flag, so it is taken to be cut short.")
     ends[-1] = True
 

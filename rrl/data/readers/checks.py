@@ -14,14 +14,22 @@ def _location(name: str, index: tuple[int, ...], first_row: int = 0) -> str:
     return f"{name}, row {first_row + index[0]}{column} (counting from 0),"
 
 
-def finite(array: np.ndarray, place: Callable[[tuple[int, ...]], str]) -> np.ndarray:
-    """Check that `array` `[N, ...]` is finite. If errors are only warnings, bad values become their column's mean."""
+def finite(array: np.ndarray, place: Callable[[tuple[int, ...]], str], allow_nan: bool = False) -> np.ndarray:
+    """Check that `array` `[N, ...]` is finite. If errors are only warnings, bad values become placeholders."""
     if float(array.min()) > -LARGEST and float(array.max()) < LARGEST:  # false for NaN too
         return array
     good = np.abs(array, dtype=np.float64) < LARGEST
+    if (good := good | np.isnan(array) & allow_nan).all():
+        return array
     index = tuple(int(i) for i in np.unravel_index(good.argmin(), good.shape))
     value = "NaN or empty" if np.isnan(array[index]) else array[index]
-    refuse_or_warn(f"{place(index)} is {value}. Fix the value, or remove its episode.")
+    remedy = "Fix the value, or declare it missing with env.missing.markers and env.missing.hold."
+    refuse_or_warn(f"{place(index)} is {value}. {remedy if allow_nan else 'Fix the value, or remove its row.'}")
+    return with_placeholders(array, good & ~np.isnan(array))
+
+
+def with_placeholders(array: np.ndarray, good: np.ndarray) -> np.ndarray:
+    """For `rrl inspect`: each value that is not `good` becomes its column's mean."""
     values = np.where(good, array, 0)
     if not (values % 1).any():  # these may be labels, so use the first valid value instead of the mean
         return np.where(good, array, np.take_along_axis(values, good.argmax(0)[None], 0))

@@ -8,10 +8,12 @@ import h5py
 import numpy as np
 
 from rrl.core import UserError, first_line, require, sha256
-from rrl.core.observations import flatten, map_parts
+from rrl.core.observations import flatten, map_parts, named_parts
 from rrl.data import BLOCK_VALUES, Dataset, require_memory, storage_dtype
 from rrl.data.prepare import Rows, RowSources, episode_end_warnings, find_episodes
 from rrl.data.readers import checks
+from rrl.data.readers.tables.binary_formats import read_array
+from rrl.data.readers.tables.read import as_user_error
 
 REQUIRED = ("observations", "actions", "rewards", "terminals")
 OPTIONAL = ("timeouts", "episode_terminals", "next_observations")
@@ -26,12 +28,28 @@ def is_complete_hdf5(path: Path) -> bool:
     return True
 
 
+def hdf5_layout(path: Path) -> str:
+    """`d4rl`, `d3rlpy` for a dump of d3rlpy 2, or `table` for arrays under any other names."""
+    with as_user_error(path), h5py.File(path, "r") as file:
+        names = {key.strip().lower() for key in file}
+        grouped = isinstance(file.get("observations"), h5py.Group)
+    return (
+        "d3rlpy"
+        if "num_episodes" in names and "actions_0" in names
+        else "d4rl"
+        if grouped or names >= set(REQUIRED)
+        else "table"
+    )
+
+
 def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:
     try:
         with h5py.File(path, "r") as file:
             entries, notes = _entries(path, file), list[str]()
-            arrays = flatten({name: entries[name] for name in REQUIRED}).values()
-            require_memory(path, sum(math.prod(entry.shape) * storage_dtype(entry.dtype).itemsize for entry in arrays))
+            used = [name for name in entries if name != "discrete_action"]
+            sizes = {name: sum(map(_bytes, named_parts(entries[name]).values())) for name in used}
+            # Of the next observations, which are read in blocks, only each episode's last is kept.
+            require_memory(path, max(sizes.pop("next_observations", 0), sum(sizes.values())))
             episodes = find_episodes(_rows(path, entries), time_limit, notes)
             columns: dict[str, list[str]] = {"used": [], "ignored": []}
             for key in file:
@@ -42,6 +60,10 @@ def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:
     action_type = None if declared is None else "discrete" if np.all(declared) else "continuous"
     notes += episode_end_warnings(episodes, time_limit)
     return Dataset(episodes, sha256([path]), action_type=action_type, notes=notes, columns=columns)
+
+
+def _bytes(entry: h5py.Dataset) -> int:
+    return math.prod(entry.shape) * storage_dtype(entry.dtype).itemsize
 
 
 def _entries(path: Path, file: h5py.File) -> dict[str, Any]:
@@ -73,13 +95,6 @@ def _parts(group: h5py.Group) -> dict[str, h5py.Dataset]:
     return {name: array for name, array in arrays.items() if not h5py.check_string_dtype(array.dtype)}
 
 
-def _array(entry: h5py.Dataset) -> np.ndarray:
-    if h5py.check_string_dtype(entry.dtype):
-        return entry.asstr("utf-8")[()].astype(str)
-    array = entry[()]
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
-
-
 class _LazyObservations:
     """Observations, which are read and checked as they are sliced."""
 
@@ -97,14 +112,14 @@ class _LazyObservations:
 
 def _rows(path: Path, entries: dict[str, Any]) -> Rows:
     def flags(name: str) -> np.ndarray:
-        return checks.flags(f"{path}: {name}", _array(entries[name]))
+        return checks.flags(f"{path}: {name}", read_array(entries[name]))
 
     def frames(name: str) -> RowSources:
         if isinstance(entries[name], dict):
             return {key: _LazyObservations(f"{path}: {name}.{key}", part) for key, part in entries[name].items()}
         return _LazyObservations(f"{path}: {name}", entries[name], add_axis=True)
 
-    observations, actions = frames("observations"), _array(entries["actions"])
+    observations, actions = frames("observations"), read_array(entries["actions"])
     successors = frames("next_observations") if "next_observations" in entries else None
     expected = map_parts(np.shape, observations)
     if successors is not None and (found := map_parts(np.shape, successors)) != expected:
@@ -112,7 +127,7 @@ def _rows(path: Path, entries: dict[str, Any]) -> Rows:
     return Rows(
         observations=observations,
         actions=actions if actions.dtype.kind == "U" else checks.numbers(f"{path}: actions", actions),
-        rewards=checks.scalars(f"{path}: rewards", _array(entries["rewards"])),
+        rewards=checks.scalars(f"{path}: rewards", read_array(entries["rewards"])),
         terminated=flags("terminals"),
         truncated=flags("timeouts") if "timeouts" in entries else None,
         episode_ends=flags("episode_terminals") if "episode_terminals" in entries else None,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rrl.core import UserError
 from rrl.core.observations import map_parts
-from rrl.data import Batch, Episodes, Spec, convert_rows
+from rrl.data import Batch, Episodes, Spec, encode_actions
 
 BUCKET_RATIO = 1.5  # the longest episode in a length bucket is at most this many times the shortest
 
@@ -41,7 +41,10 @@ class ReplayBuffer:
             raise UserError(f"{problem}. Check the end flags.")
         self.seq_len, self.burn_in, self.device = seq_len, burn_in, device
         self.frames = map_parts(lambda part: part.to(device), spec.tensors(episodes.observations))
-        self.actions = stored(convert_rows(episodes.actions, spec.actions.encode))
+        applied, learned = encode_actions(episodes, spec)
+        self.actions = stored(learned)
+        self.applied = self.actions if applied is learned else stored(applied)
+        self.allowed = None if episodes.masks is None else spec.choices.allowed(stored(episodes.masks))
         self.rewards = stored(episodes.rewards, torch.float32)
         self.terminated = stored(episodes.terminated)
         self._build_index(lengths)
@@ -72,9 +75,11 @@ class ReplayBuffer:
         supervised = start + columns[:seq_len]
         steps = self._rows(first_step, torch.minimum(supervised, stop - 1))
         seen, before = self._rows(first_frame, frames), self._rows(first_frame, (begin - 1).clamp(min=0))[:, 0]
+        if (allowed := self.allowed) is not None:
+            allowed = allowed[self._rows(first_frame, torch.minimum(start + columns[: seq_len + 1], stop))]
         return Batch(
             observations=map_parts(lambda part: part[seen], self.frames),
-            previous_actions=self.actions[self._rows(first_step, (frames - 1).clamp(min=0))],
+            previous_actions=self.applied[self._rows(first_step, (frames - 1).clamp(min=0))],
             previous_frame=map_parts(lambda part: part[before], self.frames),
             started=begin[:, 0] > 0,
             burn_in=(start - begin)[:, 0],
@@ -82,6 +87,7 @@ class ReplayBuffer:
             rewards=self.rewards[steps],
             terminated=self.terminated[steps],
             mask=supervised < stop,
+            allowed=allowed,
         )
 
     def split(self, share: float) -> tuple["ReplayBuffer", "ReplayBuffer | None"]:

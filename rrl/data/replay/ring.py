@@ -43,30 +43,49 @@ class RingBuffer(ReplayBuffer):
             raise UserError(f"There is no memory for {capacity:,} frames. Lower online.replay_size.") from error
         scores = torch.zeros(spec.actions.size)
         self.actions = rows(spec.choices.pick(scores, torch.argmax) if spec.discrete else scores)
+        self.applied = rows(scores) if spec.limits_rate else self.actions
+        self.allowed = rows(scores > 0) if spec.table.mask else None
         self.rewards, self.terminated = rows(torch.tensor(0.0)), rows(torch.tensor(False))
         self.written = [0] * num_envs  # how many rows each simulator has written in total
         self.running = [0] * num_envs  # the first row of each simulator's newest episode
         self._table = np.zeros((1, 2), dtype=np.int64)  # each episode's first row and length, then spare entries
         self._entry: dict[int, int] = {}  # maps an episode's first row to its index in `_table`
 
-    def start_episode(self, env: int, observation: Observation) -> None:
-        """Start an episode with its first observation."""
-        first = self.running[env] = self._write(env, observation)
+    def start_episode(self, env: int, observation: Observation, mask: np.ndarray | None = None) -> None:
+        """Start an episode with its first observation, and the actions that it allows."""
+        first = self.running[env] = self._write(env, observation, mask)
         if len(self._entry) == len(self._table):
             self._table = np.concatenate([self._table, self._table])
         self._entry[first] = len(self._entry)
         self._table[self._entry[first]] = first, 0
 
-    def add(self, env: int, action: np.ndarray, reward: float, terminated: bool, successor: Observation) -> None:
-        """Append one step, in the user's units, to the simulator's current episode."""
+    def add(
+        self,
+        env: int,
+        action: np.ndarray,
+        reward: float,
+        terminated: bool,
+        successor: Observation,
+        mask: np.ndarray | None = None,
+        observation: Observation | None = None,
+    ) -> None:
+        """Append one step, in the user's units, to the simulator's current episode.
+
+        `mask` is the successor's. `observation` is the one that was acted on, which only an actuator's rate needs.
+        """
         length = self._table[self._entry[self.running[env]], 1]
         if length + 2 > self.rows_per_env:
             problem = f"An episode has outgrown the {self.rows_per_env:,} rows that each simulator has in the replay"
             raise UserError(f"{problem}. Raise online.replay_size, or set env.kwargs.max_episode_steps.")
         row = self._row(env, self.written[env] - 1)
-        self.actions[row] = torch.as_tensor(self.spec.actions.encode(np.asarray(action)[None])[0])
+        self.applied[row] = applied = torch.as_tensor(self.spec.actions.encode(np.asarray(action)[None])[0])
+        if self.spec.limits_rate:
+            previous = self.applied[self._row(env, self.written[env] - 2)].cpu() if length else applied
+            raw = torch.as_tensor(observation).flatten() if self.spec.actuator else None
+            position = self.spec.actuator_position(raw, previous, torch.tensor(length > 0))
+            self.actions[row] = self.spec.amounts.to_move(applied, *position).clamp(-1, 1)
         self.rewards[row], self.terminated[row] = reward, terminated
-        self._write(env, successor)
+        self._write(env, successor, mask)
         self._table[self._entry[self.running[env]], 1] += 1
 
     def ends_with(self, env: int, observations: Sequence[Observation], rewards: Sequence[float]) -> bool:
@@ -104,7 +123,8 @@ class RingBuffer(ReplayBuffer):
             column[used] = stored.to(self.device)
 
     def _columns(self) -> list[Tensor]:
-        return [*named_parts(self.frames).values(), self.actions, self.rewards, self.terminated]
+        optional = [self.applied] * self.spec.limits_rate + ([] if self.allowed is None else [self.allowed])
+        return [*named_parts(self.frames).values(), self.actions, self.rewards, self.terminated, *optional]
 
     def _used_rows(self) -> Tensor:
         counts = (min(count, self.rows_per_env) for count in self.written)
@@ -115,7 +135,7 @@ class RingBuffer(ReplayBuffer):
         parts = named_parts(self.spec.tensors(observation)).items()
         return {name: part.to(stored[name].dtype).reshape(stored[name].shape[1:]) for name, part in parts}
 
-    def _write(self, env: int, observation: Observation) -> int:
+    def _write(self, env: int, observation: Observation, mask: np.ndarray | None) -> int:
         row = self._row(env, self.written[env])
         if row in self._entry:  # the last entry moves into the dropped episode's place
             hole, last = self._entry[row], self._table[len(self._entry) - 1]
@@ -124,6 +144,9 @@ class RingBuffer(ReplayBuffer):
         for name, part in self._frame(observation).items():
             named_parts(self.frames)[name][row] = part
         self.actions[row], self.rewards[row], self.terminated[row] = (0, 0, False)  # unused in an episode's last row
+        self.applied[row] = 0
+        if self.allowed is not None:
+            self.allowed[row] = True if mask is None else self.spec.choices.allowed(torch.as_tensor(mask))
         self.written[env] += 1
         return row
 

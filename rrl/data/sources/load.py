@@ -1,18 +1,20 @@
 """Loads what `env.dataset` names: a path, a D4RL name or a Minari id."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
 
-from rrl.core import UserError, suggest
+from rrl.config import EnvConfig
+from rrl.core import UserError, require, suggest
 from rrl.data import Dataset
-from rrl.data.readers.hdf5 import read_hdf5
+from rrl.data.prepare import with_formulas
+from rrl.data.readers.d3rlpy_dump import read_d3rlpy_dump
+from rrl.data.readers.hdf5 import hdf5_layout, read_hdf5
 from rrl.data.readers.minari_set import METADATA, data_folder, read_minari
-from rrl.data.readers.tables import read_table, table_files
+from rrl.data.readers.tables.files import is_pattern, table_files
+from rrl.data.readers.tables.read import read_table
 from rrl.data.sources import d4rl
 from rrl.data.sources.minari_store import fetch_minari, is_stored
 
@@ -27,45 +29,62 @@ def absolute_name(name: str) -> str:
     return name if is_name and not (path.is_file() or data_folder(path)) else str(path.absolute())
 
 
-def load_dataset(
-    name: str, time_limit: int | None = None, columns: Mapping[str, Any] | None = None, ends: str | None = None
-) -> Dataset:
-    """`time_limit` is the simulator's, for files that mark no timeouts. `columns` and `ends` are the `env` keys."""
-    name = absolute_name(name)
-    if is_table(name):
-        return read_table(Path(name), columns or {}, time_limit, ends)
-    if ends is not None or any(value is not None for value in (columns or {}).values()):
-        raise UserError(f"env.columns and env.ends are for CSV, Parquet and NPZ files, not {name}. Leave them out.")
-    if Path(name).is_absolute():
-        return _read_path(Path(name), time_limit)
-    if name in d4rl.TASK_OF:
-        dataset = read_hdf5(d4rl.fetch_d4rl(name), time_limit)
-        return replace(dataset, score_scale=d4rl.SCALES[d4rl.TASK_OF[name]])
-    if "/" not in name and not is_stored(name):
-        raise UserError(f"{name} is no file, local Minari set or D4RL name. {suggest(name, d4rl.TASK_OF)}")
-    return read_minari(fetch_minari(name))
+def load_dataset(name: str, time_limit: int | None = None, env: EnvConfig | None = None) -> Dataset:
+    """`time_limit` is the simulator's, for files that mark no timeouts. `env` holds the keys that describe the data."""
+    name, env = absolute_name(name), env or EnvConfig()
+    if is_table(name, env):
+        return read_table(Path(name), env, time_limit)
+    if env.table_keys:
+        raise UserError(
+            f"{env.table_keys[0]} is for tables, such as CSV, Parquet and NPZ files, not {name}. Leave it out."
+        )
+    return with_formulas(_read_episodes(name, time_limit), env)
 
 
 def require_present(name: str) -> None:
     path = Path(absolute_name(name))
-    if path.is_absolute() and not path.exists():
+    if is_pattern(path):
+        require(table_files(path), f"No table matches {path}.")
+    elif path.is_absolute() and not path.exists():
         raise UserError(f"{path} does not exist. env.dataset takes a path, a Minari id or a D4RL name.")
 
 
-def is_table(name: str) -> bool:
+def is_table(name: str, env: EnvConfig | None = None) -> bool:
+    """A flat HDF5 file in D4RL's layout is read as a table only if `env` has keys for tables."""
     require_present(name)
     path = Path(absolute_name(name))
-    return path.is_absolute() and not data_folder(path) and bool(table_files(path))
+    if not path.is_absolute() or data_folder(path):
+        return False
+    if _is_hdf5(path):
+        return hdf5_layout(path) in ("table", "d4rl" if env and env.table_keys else "table")
+    return bool(table_files(path)) and not (path.is_dir() and _inner_minari_set(path))
 
 
-def _read_path(path: Path, time_limit: int | None) -> Dataset:
+def _is_hdf5(path: Path) -> bool:
+    return path.is_file() and (
+        path.suffix.lower() in (".h5", ".hdf5") or (not table_files(path) and h5py.is_hdf5(path))
+    )
+
+
+def _inner_minari_set(folder: Path) -> Path | None:
+    return next((file.parent.parent for file in folder.glob(f"**/data/{METADATA}")), None)
+
+
+def _read_episodes(name: str, time_limit: int | None) -> Dataset:
+    if name in d4rl.TASK_OF:
+        return replace(read_hdf5(d4rl.fetch_d4rl(name), time_limit), score_scale=d4rl.SCALES[d4rl.TASK_OF[name]])
+    if not (path := Path(name)).is_absolute():
+        if "/" not in name and not is_stored(name):
+            raise UserError(f"{name} is no file, local Minari set or D4RL name. {suggest(name, d4rl.TASK_OF)}")
+        return read_minari(fetch_minari(name))
     if folder := data_folder(path):
         return read_minari(folder)
     if path.is_dir():
-        inner = next(path.glob(f"**/data/{METADATA}"), None)
-        hint = f"Did you mean {inner.parent.parent}?" if inner else "Name a Minari set's folder, or a file."
+        hint = (
+            f"Did you mean {inner}?" if (inner := _inner_minari_set(path)) else "Name a Minari set's folder, or a file."
+        )
         raise UserError(f"{path} is a folder with no tables and no data/{METADATA}. {hint}")
-    if path.suffix.lower() not in (".h5", ".hdf5") and not h5py.is_hdf5(path):
-        problem = f"{path} is not HDF5, and its name does not end in .csv, .tsv, .parquet or .npz"
+    if not _is_hdf5(path):
+        problem = f"{path} is not HDF5, and its name does not end in .csv, .xlsx, .jsonl, .parquet or .npz"
         raise UserError(f"{problem}. Save it as one of those, or load a plug-in that reads it: plugins=[MODULE].")
-    return read_hdf5(path, time_limit)
+    return read_d3rlpy_dump(path) if hdf5_layout(path) == "d3rlpy" else read_hdf5(path, time_limit)

@@ -14,7 +14,7 @@ from rrl.core.observations import map_parts, named_parts
 from rrl.data import Episodes, Spec, row_blocks
 from rrl.data.replay import ReplayBuffer, Slices
 from rrl.evaluation.fqe.learner import FQE, LEARNING_RATE, RESAMPLES, TAU
-from rrl.nn import deterministic_action
+from rrl.nn import deterministic_action, only_allowed
 from rrl.policy import Policy
 
 DECAY_SHARE = 0.4  # the learning rate falls to zero over this last share of the fit
@@ -160,5 +160,7 @@ def policy_actions_on_logs(policy: Policy, episodes: Episodes) -> Tensor:
             before = spec.actions.encode(episodes.actions[(first_step + (times - 1).clip(0, lengths - 1)).ravel()])
             seen = spec.tensors(map_parts(lambda part, frames=frames: part[frames], episodes.observations))
             output, carry = network(seen, torch.as_tensor(before).unflatten(0, frames.shape), carry, None)
+            if episodes.masks is not None:
+                output = only_allowed(output, spec.choices.allowed(torch.as_tensor(episodes.masks[frames])))
             actions[torch.as_tensor(frames[real])] = deterministic_action(spec, output)[torch.as_tensor(real)]
     return actions

@@ -1,7 +1,7 @@
 """FQE as an `eval.method`: the settings of the fit, and how its result is shown."""
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,7 +21,15 @@ ROWS, ROWS_OF_LONG_EPISODES, SHORT_EPISODE, SLICE = 32, 8, 32, 8
 
 class FQEEvaluator(Method):
     key, title, uses_data, periodic = "fqe", "Fitted Q evaluation", True, False
-    eval_keys = ("eval.updates", "algo.gamma", "train.threads", "env.dataset", "env.columns", "env.ends")
+    eval_keys: ClassVar[tuple[str, ...]] = (
+        "eval.updates",
+        "algo.gamma",
+        "train.threads",
+        "env.dataset",
+        "env.columns",
+        "env.ends",
+    )
+    eval_keys += ("env.reward", "env.baseline", "env.constraints", "env.missing", "env.period", "env.time_format")
 
     def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> dict[str, Any]:
         return self.report(policy)
@@ -32,7 +40,7 @@ class FQEEvaluator(Method):
         episodes = task.dataset.shaped_as(spec.observation_shape).episodes
         if spec.observe:  # what the policy does not see may still have affected the behaviour and the rewards
             example = map_parts(lambda part: np.asarray(part[0]), episodes.observations)
-            spec = infer_frames(example, (task.env or task.dataset).observation_space, None, spec.actions)
+            spec = infer_frames(example, (task.env or task.dataset).observation_space, None, spec.actions, spec.table)
         settings = _fit_settings(config, spec, int(episodes.lengths.max()))
         settings = settings._replace(updates=config.eval.updates or settings.updates)
         threads = config.train.threads or default_threads(spec.is_small)

@@ -5,15 +5,16 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from helpers import CONTINUOUS, random_episodes
+from rrl.config import EnvConfig
 from rrl.core.errors import UserError
-from rrl.data.actions import ContinuousActions, DiscreteActions
+from rrl.data.actions import ContinuousActions, DiscreteActions, MultiDiscreteActions
 from rrl.data.episodes import Dataset
 from rrl.data.prepare.infer_spec import infer_spec
 
 
 def actions_of(values, wanted=None, **declared):
     episodes = replace(random_episodes(CONTINUOUS, [len(values)]), actions=np.array(values))
-    return infer_spec(Dataset(episodes, "", **declared), None, None, wanted).actions
+    return infer_spec(Dataset(episodes, "", **declared), None, EnvConfig(action_type=wanted)).actions
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,13 @@ def actions_of(values, wanted=None, **declared):
         ([[0.0], [1.0]], {}, DiscreteActions((0.0, 1.0))),
         ([0.5, 1.5], {"wanted": "discrete"}, DiscreteActions((0.5, 1.5))),
         ([2, 2], {"action_space": Discrete(3, start=1)}, DiscreteActions((1, 2, 3))),
+        ([[0, 1], [1, 0]], {}, MultiDiscreteActions((2,), (0, 0), (2, 2), ((0, 1), (0, 1)))),
+        (
+            [[5.0, 0.5], [9.0, 1.5]],
+            {"wanted": "discrete"},
+            MultiDiscreteActions((2,), (0, 0), (2, 2), ((5, 9), (0.5, 1.5))),
+        ),
+        ([[0, 0.5], [2, 1.5], [1, 1]], {}, ContinuousActions((2,), (0, 0.5), (2, 1.5), labels=((0, 1, 2), ()))),
         ([300, 500], {"wanted": "continuous"}, ContinuousActions((), (300,), (500,))),
         ([0, 1], {"action_type": "continuous"}, ContinuousActions((), (0,), (1,))),
         ([[0.5, 7], [-2, 7]], {}, ContinuousActions((2,), (-2, 7), (0.5, 7))),
@@ -42,8 +50,8 @@ def test_actions_are_recognised_and_come_back_as_logged(values, options, expecte
     [
         (list(range(300, 501)), {}, "labels or amounts"),
         ([-1.0, 0.0, 1.0], {}, "labels or amounts"),
-        ([[0, 1], [1, 0]], {}, "labels or amounts"),
-        ([[0, 1], [1, 0]], {"wanted": "discrete"}, "one label"),
+        ([[0.0, 10.0], [1.0, 20.0]], {}, "labels or amounts"),
+        ([[0, 1], [1, 0]], {"action_space": Discrete(2)}, "one label"),
         (["a", "b"], {"wanted": "continuous"}, "are text"),
         ([0, 5], {"action_space": Discrete(2)}, "action 5 in row 1"),
         ([0, 1], {"action_space": Discrete(2), "wanted": "continuous"}, "contradicts"),

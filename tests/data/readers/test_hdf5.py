@@ -104,7 +104,7 @@ def spoiled(name, index, value):
         (spoiled("rewards", 6, np.nan), "rewards, row 6 .* is NaN"),
         (spoiled("rewards", 0, 1e39), r"rewards, row 0 .* is 1e\+39"),
         (spoiled("terminals", 3, 0.5), "terminals, row 3 .* must be 0 or 1"),
-        (arrays(rewards=None), "has no rewards"),
+        (arrays(actions=None), "has no column with a name like action"),
         (arrays(rewards=np.zeros(6)), "observations 7, rewards 6"),
         (arrays(rewards=3.0), "rewards 0"),
         (arrays(rewards=np.zeros((7, 2))), "one value a step"),

@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
 from helpers import shared
+from logs import write_csv
+from rrl.config import EnvConfig
 from rrl.core.errors import UserError
 from rrl.data.readers.tables.columns import assign_roles
 from rrl.data.sources.load import load_dataset
@@ -22,6 +24,7 @@ each_seed = pytest.mark.parametrize("seed", range(3))
 def small_blocks(monkeypatch):
     """So that every file is read in several chunks."""
     monkeypatch.setattr("rrl.data.readers.tables.files.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("rrl.data.readers.tables.text_formats.CHUNK_CELLS", 100)
     monkeypatch.setattr("rrl.data.blocks.BLOCK_VALUES", 300)
 
 
@@ -76,13 +79,6 @@ class Log:
         assert_array_equal(episodes.ends_terminated, np.broadcast_to(self.ended if ended is None else ended, 9)[order])
 
 
-def write_csv(rows, path="log.csv", before="", encoding="utf-8", **dialect):
-    with Path(path).open("w", newline="", encoding=encoding) as file:
-        file.write(before)
-        csv.writer(file, **{"lineterminator": "\n"} | dialect).writerows(rows)
-    return str(path)
-
-
 def write(arrays, path):
     if path.endswith(".npz"):
         np.savez_compressed(path, **arrays)
@@ -95,7 +91,7 @@ def write(arrays, path):
 
 
 def read(path, limit=None, ends=None, **columns):
-    return load_dataset(str(path), limit, columns, ends)
+    return load_dataset(str(path), limit, EnvConfig(columns=columns, ends=ends))
 
 
 def text(content, **options):
@@ -264,14 +260,14 @@ def test_other_names_are_mapped_and_the_rest_is_reported_as_ignored():
         path, observation=["temp*", "LEVEL"], action="u*", reward="gain", episode="batch", terminated="tripped"
     )
     log.assert_is(found.episodes)
-    assert (found.features, found.columns["ignored"]) == (header[:3], ["state", "temp_1_next"])
+    assert (list(found.table.observation), found.columns["ignored"]) == (header[:3], ["state", "temp_1_next"])
 
 
 def test_columns_about_the_action_are_not_actions_and_each_simulator_counts_its_own_episodes():
     found = text(
         "env_id,episode,state_10,state_2,action_x,action_log_prob / 0,0,1,2,.5,9 / 1,0,3,4,.5,9 / 0,0,5,6,.5,9"
     )
-    assert (found.columns["action"], found.features, found.has_rewards) == (
+    assert (found.columns["action"], list(found.table.observation), found.has_rewards) == (
         ["action_x"],
         ["state_2", "state_10"],
         False,
@@ -322,7 +318,7 @@ def test_the_conventions_of_other_libraries():
 
 def test_labels_that_may_be_typos_are_pointed_out(capsys):
     text("obs,action / 1,open / 1,Open. / 1,shut / 1,#REF!")
-    assert "a separate action: open, Open., #REF!." in capsys.readouterr().err
+    assert "a separate action: #REF!, Open., open." in capsys.readouterr().err
 
 
 @each_format
@@ -340,7 +336,7 @@ def test_labels_come_back_as_typed(labels, suffix):
         ("done", 3, None, ".x.x"),
         ("done", 3, "terminated", "xxxx"),
         ("done", None, "truncated", "...."),
-        ("episode", None, None, ".x.."),  # two of the longest show the limit; the last may have been cut
+        ("episode", 3, None, ".x.."),  # the simulator's limit shows it; the last may have been cut
         ("episode", 9, "terminated", "xxxx"),
         ("episode", 3, "truncated", "...."),
     ],
@@ -365,14 +361,15 @@ def test_done_can_also_be_mapped(role):
     [
         ("", "is empty"),
         ("obs,action,reward", "no row with an action"),
-        ("1,2,3 / 4,5,6", "no column with a name like observation.*env.columns.observation="),
+        ("1,2,3 / 4,5,6", "has no header: row 1 holds values"),
+        ("x,y / 4,5", "no column with a name like observation.*env.columns.observation="),
         ("obs,move,reward / 1,2,3", "no column with a name like action.*it has obs, move, reward"),
         ("obs,action,reward,Reward / 1,2,3,4", "reward, Reward for one reward"),
         ("obs_0,OBS_0,action / 1,2,3", "a name twice"),
         ("Title /  / obs,action,reward / 1,0,1 /  / x,0,1", "row 6, column obs, has 'x', but a number is needed"),
         ("obs,action,reward / 1,0,1 / ,0,1", "row 3, column obs, is NaN or empty"),
         ("obs,action,reward / 1,0,1 / 1,0,inf", "row 3, column reward, is inf"),
-        ("obs,action,reward / 1,0,1 / 1,,1", "row 3, column action, is NaN or empty"),
+        ("obs,action,reward / 1,0,1 / 1,,1 / 1,0,1", "row 3, column action, is NaN or empty"),
         ("obs,action,reward / 1,0,1 / 1,0", "row 3, has 2 cells, but the header has 3"),
         ("obs,action,reward / 1,5,0,1", "has 4 cells.*quotes"),
         ("obs;action;reward / 1,234;0;1", "'1,234'.*decimals or thousands"),
@@ -385,8 +382,8 @@ def test_done_can_also_be_mapped(role):
         ("obs,action / [1 2],0 / [1 2 3],0", "row 3, column obs, has 3 numbers, but the first row has 2"),
         ("obs,action / [1 ... 2],0", "NumPy has left out entries"),
         ("obs,action,episode / 1,0,a / 2,,a / 3,0,a", "A row with no action must be its episode's last"),
-        ("obs,action,time / 1,0,01/02/2026 / 1,0,02/02/2026", r"env.columns.time=\[\]"),
-        ("obs,action,step / 1,0,0 / 1,0,2 / 1,0,1 / 1,0,2", "repeats values and also runs backwards"),
+        ("obs,action,time / 1,0,01/02/2026 / 1,0,02/02/2026", "row 2, column time.*env.time_format"),
+        ("obs,action,step / 1,0,0 / 1,0,2 / 1,0,1 / 1,0,2 / 1,0,1", "repeats values and also runs backwards"),
         ("obs,action,T / " + " / ".join(f"{i},0,{i * 7 % 31}" for i in range(31)), "not in that of the time column"),
         (
             "obs,action / " + " / ".join(f"1,0.{i}{'x' * (i == 5)}" for i in range(31)),

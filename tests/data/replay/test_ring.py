@@ -44,7 +44,8 @@ def logged(lengths, ended):
 
 def assert_holds(ring, lengths, ended):
     def rows(batch):
-        return sorted(torch.cat([part.reshape(len(part), -1).float() for part in vars(batch).values()], 1).tolist())
+        parts = [part.reshape(len(part), -1).float() for part in vars(batch).values() if part is not None]
+        return sorted(torch.cat(parts, 1).tolist())
 
     ring.rebuild_index()
     assert rows(everything(ring)) == rows(everything(logged(lengths, ended)))

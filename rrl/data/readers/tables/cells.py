@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
@@ -10,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rrl.core import UserError
+from rrl.core import BOOLEAN_WORDS, MISSING_WORDS, UserError, collecting_warnings, format_names, warn
 
-MISSING = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
-BOOLEANS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
-WORDS = BOOLEANS | dict.fromkeys(MISSING)
+MISSING = [*MISSING_WORDS, "none"]
+WORDS = BOOLEAN_WORDS | dict.fromkeys(MISSING)
 NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
 DECIMAL_COMMA = r"(?i)^\s*[-+]?[0-9]*,[0-9]+(e[-+]?[0-9]+)?\s*$"
 THOUSANDS = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"
@@ -52,6 +52,55 @@ def holds_labels(cells: Any) -> bool:
     return bool(words) and sum(counts[value] for value in others) >= MIN_LABEL_SHARE * counts.total()
 
 
+def holds_categories(cells: Any) -> bool:
+    """Whether most of its different values are words, and not all of those are Booleans."""
+    values: Any = pc.unique(pc.utf8_lower(_missing_to_null(trim_text(cells)))).drop_null() if is_text(cells) else ()
+    if not len(values):
+        return False
+    forms = "|".join(it.removeprefix("(?i)") for it in (NUMBER, DECIMAL_COMMA, r"^(array\(|tensor\(|[\[(#])"))
+    words = values.filter(pc.invert(pc.match_substring_regex(pc.replace_substring(values, "\u2212", "-"), forms)))
+    numeric = pc.match_substring_regex(words, r"^[-+$€£]?\s*[0-9]+[.,][0-9]|^[-+]?[0-9]+\s*[%°]")  # such as 21.5 °C
+    return 2 * (len(words) - numeric.true_count) > len(values) and not set(words.to_pylist()) <= BOOLEAN_WORDS.keys()
+
+
+def without_markers(cells: Any, markers: Sequence[str]) -> Any:
+    """Text cells that are one of the lower-case `markers` become null."""
+    if not (markers and is_text(cells)):
+        return cells
+    return pc.if_else(
+        pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), pa.array(markers, cells.type)), None, cells
+    )
+
+
+class Categories:
+    """Numbers a column's texts as they appear, over all chunks and files."""
+
+    def __init__(self, exact: bool) -> None:
+        """Unless they are `exact`, texts that differ only in case are one category, and words like n/a are missing."""
+        self.exact, self.codes, self.labels = exact, dict[str, int](), list[str]()
+
+    def numbers(self, cells: Any) -> np.ndarray:
+        """`[N]` codes, with NaN for a missing cell."""
+        coded = trim_text(cells).dictionary_encode()
+        codes = [self._code(label) for label in coded.dictionary.to_pylist()]
+        return np.array([*codes, np.nan])[coded.indices.fill_null(len(codes)).to_numpy()]
+
+    def in_order(self) -> tuple[tuple[str, ...], np.ndarray]:
+        """The sorted labels, and the position among them of each code."""
+        labels = tuple(sorted(self.labels, key=None if self.exact else str.lower))
+        places = {label: place for place, label in enumerate(labels)}
+        return labels, np.array([places[label] for label in self.labels])
+
+    def _code(self, label: str) -> float:
+        key = label if self.exact else label.lower()
+        if key in MISSING_WORDS and not self.exact:
+            return np.nan
+        if key not in self.codes:
+            self.codes[key] = len(self.labels)
+            self.labels.append(label)
+        return self.codes[key]
+
+
 @dataclass
 class Column:
     """Parses one column, chunk by chunk. The first non-empty cell sets the shape for all the others."""
@@ -62,9 +111,12 @@ class Column:
     first_row: int = 0  # of the current chunk
     shape: tuple[int, ...] | None = None  # of a cell
     casts_directly: bool = True  # every cell so far was cast to a number without any cleaning
+    row_numbers: np.ndarray | None = None  # in the file, if its rows are not the table's
+    not_numbers: set[str] = field(default_factory=set)  # the texts that `rrl inspect` has warned of
 
     def place(self, row: int) -> str:
-        return f"{self.file}, row {self.first_row + row}, column {self.name},"
+        number = self.first_row + row if self.row_numbers is None else self.row_numbers[self.first_row + row]
+        return f"{self.file}, row {number}, column {self.name},"
 
     def numbers(self, cells: Any) -> np.ndarray:
         """The cells as numbers `[N, *shape]`."""
@@ -89,21 +141,6 @@ class Column:
             values[counts > 0] = given.reshape(-1, size)
         return values.reshape(-1, *self.shape)
 
-    def times(self, cells: Any) -> np.ndarray:
-        """`[N]` sortable numbers, from step counts or from ISO dates and times."""
-        first = trim_text(cells).drop_null()[:1].to_pylist() if is_text(cells) else []
-        if first and re.match(r"[0-9]+[-/.][0-9]+[-/.][0-9]|[0-9]+:", first[0]):
-            zone = "UTC" if re.search(r":.*(Z|[-+][0-9:]+)$", first[0]) else None
-            try:
-                cells = pc.replace_substring(trim_text(cells), "/", "-").cast(pa.timestamp("ns", zone))
-            except pa.ArrowInvalid as error:
-                problem = f"starts with {first[0]!r}, and not all of it is like 2026-01-31 14:05:00"
-                remedy = "Use that format, or add env.columns.time=[] if the rows are in order already."
-                raise UserError(f"{self.file}: column {self.name} {problem}.\n{remedy}") from error
-        if isinstance(cells, pa.Array) and pa.types.is_temporal(cells.type):
-            cells = cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32())
-        return self.numbers(cells).astype(np.float64, copy=False)
-
     def _split(self, cells: pa.Array) -> pa.Array:
         """Split each vector, written as JSON or as Python or NumPy prints it, into a list of strings."""
         text = pc.ascii_trim(cells, "[]() ")
@@ -119,7 +156,7 @@ class Column:
             return cells.cast(pa.float32() if cells.type == pa.float32() else pa.float64(), safe=False).to_numpy(False)
         text = cells
         if self.decimal_comma and not within_cell:
-            if (dotted := pc.match_substring(cells, ".")).true_count:
+            if (dotted := pc.match_substring_regex(cells, r"[0-9]\.|\.[0-9]")).true_count:
                 cause = "other cells have decimal commas. Use one mark, and none for thousands"
                 self._refuse(cells, dotted, rows, cause)
             text = pc.replace_substring(cells, ",", ".")
@@ -135,11 +172,18 @@ class Column:
             return text.cast(pa.float64()).to_numpy(False)
         except pa.ArrowInvalid:
             wrong = pc.invert(pc.match_substring_regex(text, NUMBER))
-            cause = "a number is needed. Fix it, or leave the column out with env.columns"
+            cause = (
+                "a number is needed. If it means no reading, list it in env.missing.markers and set env.missing.hold"
+            )
             if (first := cells.filter(wrong)[0].as_py()) == "...":
                 cause = "NumPy has left out entries there. Write the vectors with json.dumps(vector.tolist())"
             elif re.match(THOUSANDS, first):
                 cause = "that comma could mark decimals or thousands. Write the number with no comma"
+            elif collecting_warnings():
+                if new := set(pc.unique(cells.filter(wrong)).to_pylist()) - self.not_numbers:
+                    self.not_numbers |= new
+                    warn(f"{self.name} has {format_names(sorted(new))}, where {cause}.")
+                return pc.if_else(wrong, None, text).cast(pa.float64()).to_numpy(False)
             self._refuse(cells, wrong, rows, cause)
 
     def _refuse_type(self, kind: object) -> NoReturn:

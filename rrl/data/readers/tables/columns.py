@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rrl.config import COLUMN_ROLES, as_list
-from rrl.core import UserError, format_names, require, suggest
+from rrl.core import UserError, format_names, normalize_name, require, shell_argument, suggest
 
 Roles: TypeAlias = dict[str, list[str]]
 
@@ -14,8 +14,8 @@ USUAL_NAMES = {
     "reward": "nextreward reward rewards rew rews r",
     "time": "step steps timestep timesteps stepid stepidx stepindex stepnumber episodestep frameindex "
     "transitionnumber iteration time t timestamp timestamps datetime",
-    "terminated": "nextterminated terminated terminal terminals termination terminations isterminal",
-    "truncated": "nexttruncated truncated truncation truncations timeout timeouts timelimittruncated",
+    "terminated": "nextterminated terminated terminateds terminal terminals termination terminations isterminal",
+    "truncated": "nexttruncated truncated truncateds truncation truncations timeout timeouts timelimittruncated",
     "done": "nextdone done dones isdone",
     "start": "episodestart episodestarts isfirst newepisode",
     "end": "episodeterminal episodeterminals episodeend episodeends islast",
@@ -28,12 +28,13 @@ STEMS = {
 }
 NEXT, BEFORE = r"^(next|new)_?|_?(next|after|tp1|prime)(?=_|$)", r"_before(?=_|$)"
 ACTION_METADATA = "(log)?prob(ability|abilitie)?|logp|logit|mask|dist|distribution|name|entropy"
-MULTI_COLUMN = ("observation", "next_observation", "action", "episode")
+MASKS = r"(actions?|legal|valid)_?(masks?|actions)(_.*|[0-9]+)?"
+UNIT = r"\s*[(\[][^0-9()\[\]]*[)\]]\s*$"  # as in `Time (sec)`
+MULTI_COLUMN = ("observation", "next_observation", "action", "episode", "mask", "time")
 
 
-def normalize_name(name: str) -> str:
-    """`Next Obs[0]` is `next_obs_0`."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+class UnknownColumns(UserError):
+    """Neither the settings nor the columns' names say which columns hold the observation or the action."""
 
 
 def matching_columns(pattern: str, names: Sequence[str]) -> list[str]:
@@ -50,7 +51,22 @@ def count_known(names: Sequence[str], mapping: Mapping[str, Any]) -> int:
     """How many of `names` are mapped or conventional column names. This shows how much a row looks like a header."""
     patterns = [str(pattern) for value in mapping.values() for pattern in as_list(value)]
     mapped = {name for pattern in patterns for name in matching_columns(pattern, names)}
-    return len(mapped.union(*_conventional(names).values()))
+    return len(mapped.union(*conventional_roles(names).values()))
+
+
+def one_column(role: str, pattern: str, names: Sequence[str], file: str) -> str:
+    if len(found := matching_columns(pattern, names)) != 1:
+        problem = f"env.columns.{role} has {pattern}, but {file} has {len(found) or 'no'} such columns"
+        raise UserError(f"{problem}. {suggest(pattern, names)}")
+    return found[0]
+
+
+def index_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) -> Roles:
+    """The columns of the time and the episode id alone."""
+    roles = {role: conventional_roles(names)[role] for role in ("time", "episode")}
+    for role in (role for role in roles if mapping.get(role) is not None):
+        roles[role] = [one_column(role, str(pattern), names, file) for pattern in as_list(mapping[role])]
+    return roles
 
 
 def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) -> Roles:
@@ -68,12 +84,14 @@ def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) ->
                 found = [name for name in found if name not in later]
             if not found:
                 hint = suggest(pattern, names) if len(names) < 30 else f"It has {format_names(names)}."
+                if role == "reward" and re.search(r"^\s*[-\u2212]|[*/+(]|\s-\s", pattern.removesuffix("*")):
+                    hint = f"It takes a column's name. For a formula, write {shell_argument('env.reward', pattern)}."
                 raise UserError(f"env.columns.{role} has {pattern}, but {file} has no such column. {hint}")
             roles[role] += found
         taken |= set(roles[role])
-    if "start" not in roles and (starts := _conventional(roles.get("episode", [])).get("start")):
+    if "start" not in roles and (starts := conventional_roles(roles.get("episode", [])).get("start")):
         roles["start"], roles["episode"] = starts, []
-    roles = _conventional([name for name in names if name not in taken]) | roles
+    roles = conventional_roles([name for name in names if name not in taken]) | roles
     if "next_observation" not in given:
         following = [successors.get(name, "") for name in roles["observation"]]
         roles["next_observation"] = following if all(following) and taken.isdisjoint(following) else []
@@ -81,19 +99,25 @@ def assign_roles(names: Sequence[str], mapping: Mapping[str, Any], file: str) ->
     for role in ("observation", "action"):
         if not roles.get(role):
             problem = f"{file} has no column with a name like {role} or {role}_0; it has {format_names(names)}"
-            raise UserError(f"{problem}.\nName them: env.columns.{role}=[first,second] or env.columns.{role}=prefix*.")
+            remedy = f"Name them: env.columns.{role}=[first,second] or env.columns.{role}=prefix*"
+            raise UnknownColumns(f"{problem}.\n{remedy}. `rrl inspect` lists the columns, and drafts a task file.")
     for role, found in roles.items():
-        require(role in MULTI_COLUMN or len(found) < 2, f"{file} has {format_names(found)} for one {role}. Map one.")
+        several = role in MULTI_COLUMN and (role != "time" or (role in given and len(found) == 2))  # a date and a clock
+        require(several or len(found) < 2, f"{file} has {format_names(found)} for one {role}. Map one.")
         keys = [normalize_name(name) if role not in given else name for name in found]
         require(len(set(keys)) == len(keys), f"{file} has a name twice among {format_names(found)}. Rename one.")
     return {role: found for role, found in roles.items() if found}
 
 
-def _conventional(names: Sequence[str]) -> Roles:
+def conventional_roles(names: Sequence[str]) -> Roles:
     joined = [(name, normalize_name(name).replace("_", "")) for name in names]
+    no_units = [(name, normalize_name(re.sub(UNIT, "", name)).replace("_", "")) for name in names]
     roles = {"episode": [name for name, key in joined if re.fullmatch(IDS, key)]}
+    roles["mask"] = _natural_order([name for name in names if re.fullmatch(MASKS, normalize_name(name))])
     for role, words in USUAL_NAMES.items():
-        roles[role] = next(filter(None, ([name for name, key in joined if key == word] for word in words.split())), [])
+        # A unit may follow the name, but `T (°C)` and `R (ohm)` are no time and no reward.
+        searches = [(word, joined) for word in words.split()] + [(it, no_units) for it in words.split() if len(it) > 3]
+        roles[role] = next(filter(None, ([name for name, key in keys if key == word] for word, keys in searches)), [])
 
     next_columns = set(_successors(names).values())
     current = [name for name in names if name not in next_columns]

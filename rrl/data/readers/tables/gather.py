@@ -1,6 +1,7 @@
 """Reads the columns that have a role into one array for each role."""
 
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -10,41 +11,61 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rrl.core import UserError, format_names, require, warn
-from rrl.data import GrowingArray, require_memory, row_blocks, storage_dtype
+from rrl.config import EnvConfig
+from rrl.core import UserError, format_names, require
+from rrl.data import GrowingArray, TableColumns, require_memory, row_blocks, storage_dtype
+from rrl.data.prepare import FLAGS, RowTable
 from rrl.data.readers import checks
-from rrl.data.readers.tables.cells import Column, has_decimal_commas, holds_labels, is_text, trim_text
-from rrl.data.readers.tables.columns import Roles, normalize_name
+from rrl.data.readers.tables.cells import (
+    Categories,
+    Column,
+    has_decimal_commas,
+    holds_categories,
+    holds_labels,
+    is_text,
+    trim_text,
+    without_markers,
+)
+from rrl.data.readers.tables.columns import Roles
 from rrl.data.readers.tables.files import ColumnChunk, TableFile
+from rrl.data.readers.tables.times import TimeReader
 
 FRAMES = ("observation", "next_observation")
-FLAGS = ("terminated", "truncated", "done", "start", "end")
 PEAK = 2  # peak memory while the rows are turned into episodes, as a multiple of the arrays' size
+MAX_CATEGORIES = 256  # in a column of the observation
+TOTALS = re.compile(r"(grand |sub)?totals?|sums?|summe|gesamt|averages?|avg|mean", re.I)
 
 
 class ColumnReader:
-    """Builds an array for each role, plus `file` (each row's file) and `blank` (rows with only an observation)."""
-
-    def __init__(self, source: Path, expected_rows: int) -> None:
-        self.source, self.expected_rows, self.files = source, expected_rows, 0
+    def __init__(self, source: Path, expected_rows: int, env: EnvConfig) -> None:
+        self.source, self.expected_rows, self.files = source, expected_rows, list[str]()
+        self.markers, self.times = TableColumns(markers=env.missing.texts), TimeReader(env.time_format)
         self.arrays: dict[str, GrowingArray] = defaultdict(GrowingArray)
-        self.texts: dict[str, list[pa.Array]] = defaultdict(list)  # dictionary-encoded, because they repeat
-        self.features: list[str] = []  # the column of each entry of an observation
+        self.ids: list[pa.Array] = []  # dictionary-encoded, because they repeat
+        self.names: dict[str, list[str]] = {}  # by array, the column of each entry
+        self.first_entries: dict[tuple[str, int], int] = {}  # by array and column number, the column's first entry
+        self.kinds: dict[tuple[str, int], Categories | None] = {}  # likewise, and None for a column of numbers
         self.decimal_comma = False  # whether any file has decimal commas
-        self.labelled: bool | None = None  # whether the actions are words
-        self.integer_actions = True  # whether all actions are written as integers
+        self.integers: dict[int, bool] = {}  # whether each of the action's columns is written as integers
 
     def add(self, path: Path, file: TableFile, roles: Roles) -> None:
-        used = list(dict.fromkeys(name for names in roles.values() for name in names))
+        used = list(dict.fromkeys([*chain(*roles.values()), *file.names[: file.typed_by_hand]]))
         columns, row = dict[str, Column](), file.first_row
         for chunk in file.read(used):
-            chunk = {name: _decoded(cells) for name, cells in chunk.items()}
+            chunk = {
+                name: it.dictionary_decode() if isinstance(it, pa.DictionaryArray) else it for name, it in chunk.items()
+            }
             if not (count := len(chunk[roles["action"][0]])):
                 continue
+            if file.typed_by_hand:
+                refuse_totals(path, chunk, row)
             if not columns:
                 comma = any(has_decimal_commas(cells[:10_000]) for cells in chunk.values())
                 self.decimal_comma |= comma
-                columns = {name: Column(str(path), name, comma) for name in used}
+                columns = {
+                    name: Column(str(path), name, comma, row_numbers=(file.row_numbers or {}).get(name))
+                    for name in used
+                }
             by_role = _align(path, chunk, roles, columns)
             width = sum(cells[0].size if isinstance(cells, np.ndarray) else 1 for cells in chunk.values())
             for rows in row_blocks(np.broadcast_to(0, (count, width))):
@@ -52,84 +73,128 @@ class ColumnReader:
                     column.first_row = row + rows.start
                 self._add_rows(path, {name: cells[rows] for name, cells in chunk.items()}, by_role, file.typed_by_hand)
             row += count
-        self.files += 1
+        self.files.append(str(path))
 
-    def result(self) -> dict[str, np.ndarray]:
-        """The finished arrays. In `episode`, the ids are replaced by numbers in order of first appearance."""
+    def result(self) -> tuple[RowTable, dict[str, dict[int, tuple[str, ...]]]]:
+        """The table, and by array and entry the sorted texts of each category. Ids are numbered as they appear."""
         arrays = {role: growing.to_array() for role, growing in self.arrays.items()}
-        require("blank" in arrays and not arrays["blank"].all(), f"{self.source} has no row with an action.")
-        for role, chunks in self.texts.items():
-            coded = pa.chunked_array(chunks).unify_dictionaries().combine_chunks()
-            arrays[role] = coded.indices.fill_null(0).to_numpy()
-            if role == "action":
-                labels = np.array(coded.dictionary.to_pylist())
-                if suspect := _suspect_labels(labels.tolist()):
-                    warn(f"Each of these counts as a separate action: {format_names(suspect)}. Fix any typos.")
-                require_memory(self.source, labels.itemsize * len(coded))
-                arrays[role] = labels[arrays[role]]
-        if not self.labelled and self.integer_actions:
-            arrays["action"] = arrays["action"].astype(np.int64)
-        if "time" in arrays and np.array_equal(small := arrays["time"].astype(np.float32), arrays["time"]):
-            arrays["time"] = small  # sorting holds several copies
+        require(arrays, f"{self.source} has no row with an action.")
+        if self.ids:
+            arrays["episode"] = pa.chunked_array(self.ids).unify_dictionaries().combine_chunks().indices.to_numpy()
+        if "time" in arrays:
+            time = self.times.finish(arrays["time"])
+            arrays["time"] = (
+                small if np.array_equal(small := time.astype(np.float32), time) else time
+            )  # sorting copies it
+        categories: dict[str, dict[int, tuple[str, ...]]] = defaultdict(dict)
+        for (role, number), kind in self.kinds.items():
+            if kind:
+                entry = self.first_entries[role, number]
+                categories[role][entry], places = kind.in_order()
+                for name in {role, "next_observation" if role == "observation" else role} & arrays.keys():
+                    codes = arrays[name].reshape(len(arrays[name]), -1)[:, entry]
+                    codes[:] = np.append(places, np.nan)[np.nan_to_num(codes, nan=len(places)).astype(int)]
         self.arrays.clear()
-        self.texts.clear()
+        self.ids.clear()
         pa.default_memory_pool().release_unused()
-        return arrays
+        return RowTable(arrays, self.names, self.files, self.times.dated), categories
 
     def _add_rows(self, path: Path, chunk: ColumnChunk, roles: dict[str, list[Column]], may_be_empty: bool) -> None:
-        actions = [chunk[column.name] for column in roles["action"]]
-        if self.labelled is None:
-            self.labelled = len(actions) == 1 and holds_labels(actions[0])
-        texts = {"action": trim_text(actions[0])} if self.labelled else {}
-        if "episode" in roles:
-            ids = [chunk[column.name] for column in roles["episode"]]
-            if not all(isinstance(cells, pa.Array) and not cells.type.num_fields for cells in ids):
-                raise UserError(f"{path} needs one episode id a row.")
-            texts["episode"] = pc.binary_join_element_wise(*map(trim_text, ids), "\n")
-        parsers = {role: Column.times if role == "time" else Column.numbers for role in roles if role not in texts}
-        values = {role: [parsers[role](column, chunk[column.name]) for column in roles[role]] for role in parsers}
-        missing = {role: text.is_null().to_numpy(False) for role, text in texts.items()}
-        for role, parts in values.items():
-            missing[role] = np.logical_and.reduce([np.isnan(part).reshape(len(part), -1).all(1) for part in parts])
-        kept = ~np.logical_and.reduce(list(missing.values())) | (not may_be_empty)
+        cells = {role: [chunk[column.name] for column in columns] for role, columns in roles.items()}
+        ids = episode_ids(path, cells.pop("episode")) if "episode" in cells else None
+        time = self.times.read(roles["time"], cells.pop("time")) if "time" in cells else None
+        values = {role: self._numbers(role, roles[role], parts) for role, parts in cells.items()}
+        empty = {role: np.logical_and.reduce(list(map(_is_empty, parts))) for role, parts in values.items()}
+        empty |= {} if ids is None else {"episode": ids.is_null().to_numpy(False)}
+        empty |= {} if time is None else {"time": _is_empty(time)}
+        kept = ~np.logical_and.reduce(list(empty.values())) | (not may_be_empty)
         if not kept.any():
             return
-        blank = missing["action"] & ~missing["observation"]
-        if "reward" in values:
-            blank &= ~np.nan_to_num(values["reward"][0]).reshape(len(blank), -1).any(1)
-
-        for role, text in texts.items():
-            if (lacking := missing[role] & kept & ~(blank & (role == "action"))).any():
-                place = roles[role][0].place(int(lacking.argmax()))
-                raise UserError(f"{place} is empty. Fill it, or remove its episode.")
-            self.texts[role].append(text.filter(kept).dictionary_encode())
-        rows = {"blank": blank, "file": np.full(len(blank), self.files, np.min_scalar_type(self.files))}
+        for role in {"episode", "time"} & empty.keys():
+            if (lacking := empty[role] & kept & ~(empty["action"] & (role == "time"))).any():
+                remedy = "Fill it in, or remove the row if it is no step, as a row of totals is not."
+                raise UserError(f"{roles[role][0].place(int(lacking.argmax()))} is empty. {remedy}")
+        first = roles["action"][0]
+        numbers = first.first_row + np.arange(len(kept))
+        rows = {"row": (numbers if first.row_numbers is None else first.row_numbers[numbers]).astype(np.uint32)}
+        rows["file"] = np.full(len(kept), len(self.files), np.min_scalar_type(len(self.files)))
+        if ids is not None:
+            self.ids.append(ids.filter(kept).dictionary_encode())
+        if time is not None:
+            require(time.ndim == 1 or self.times.codes, f"{path}: {roles['time'][0].name} needs one time a step.")
+            rows["time"] = checks.finite(time, lambda at: roles["time"][0].place(at[0]), allow_nan=True)
         for role, parts in values.items():
-            needed = kept if role == "observation" else kept & ~blank
-            if role == "next_observation":  # may be empty after a termination
-                ended = [values[flag][0].reshape(-1) == 1 for flag in ("terminated", "done") if flag in values]
-                optional = np.logical_or.reduce([blank, *(flag for flag in ended if len(flag) == len(blank))])
-                needed &= ~(missing[role] & optional)
-            rows[role] = _joined(role, [_checked(role, *pair, needed) for pair in zip(roles[role], parts, strict=True)])
-        self.integer_actions = self.integer_actions and not self.labelled and all(map(_is_integer, actions))
-        if not self.features:
-            sizes = zip(roles["observation"], values["observation"], strict=True)
-            self.features = [column.name for column, part in sizes for _ in range(part[0].size)]
+            rows[role] = _joined(role, [_checked(role, *pair) for pair in zip(roles[role], parts, strict=True)])
+        if "next_observation" in rows and (ended := [rows[flag] for flag in ("terminated", "done") if flag in rows]):
+            unused = empty["next_observation"] & np.logical_or.reduce(ended)  # it may be empty after a termination
+            rows["next_observation"] = np.where(
+                unused.reshape(-1, *[1] * (rows["observation"].ndim - 1)), 0, rows["next_observation"]
+            )
+        if not self.names:
+            self._name_entries(roles, values)
             require_memory(self.source, PEAK * self.expected_rows * sum(array[:1].nbytes for array in rows.values()))
         if self.arrays and self.arrays.keys() != rows.keys():
             raise UserError(f"{path} has other arrays than the files before it.")
         for role, array in rows.items():
             self.arrays[role].add(array if kept.all() else array[kept])
 
+    def _name_entries(self, roles: dict[str, list[Column]], values: dict[str, list[np.ndarray]]) -> None:
+        self.names = {role: [columns[0].name] for role, columns in roles.items()}
+        for role, parts in values.items():
+            self.names[role] = []
+            for number, (column, part) in enumerate(zip(roles[role], parts, strict=True)):
+                self.first_entries[role, number] = len(self.names[role])
+                self.names[role] += [column.name] * part[0].size
 
-def _suspect_labels(labels: list[str]) -> list[str]:
-    """Likely typos: spreadsheet errors such as #REF!, and labels that differ only in case or punctuation."""
-    counts = Counter(filter(None, map(normalize_name, labels)))
-    return [label for label in labels if label[0] == "#" or counts[normalize_name(label)] > 1]
+    def _numbers(self, role: str, columns: list[Column], parts: list[Any]) -> list[np.ndarray]:
+        """Each column's `[N, *shape]` numbers, with NaN for no reading."""
+        if role in (*FLAGS, "mask"):
+            return list(map(Column.numbers, columns, parts))
+        found = []
+        for number, (column, cells) in enumerate(zip(columns, parts, strict=True)):
+            cells = without_markers(cells, self.markers.markers)
+            key = "observation" if role in FRAMES else role, number
+            if key not in self.kinds and not (is_text(cells) and cells.null_count == len(cells)):
+                is_label = role == "action" and len(parts) == 1
+                is_category = role != "reward" and (holds_labels if is_label else holds_categories)(cells)
+                self.kinds[key] = Categories(exact=is_label) if is_category else None
+            if kind := self.kinds.get(key):
+                found.append(kind.numbers(cells))
+                if role in FRAMES and len(kind.labels) > MAX_CATEGORIES:
+                    problem = f"{column.file}: {column.name} holds more than {MAX_CATEGORIES} different texts"
+                    raise UserError(f"{problem}, too many for a category. Leave it out with env.columns.observation.")
+                continue
+            values = column.numbers(cells)
+            if self.markers.numeric_markers and (marked := np.isin(values, self.markers.numeric_markers)).any():
+                values = np.where(marked, np.nan, values)
+            if role == "action":
+                self.integers[number] = self.integers.get(number, True) and _is_integer(cells)
+            found.append(values)
+        return found
 
 
-def _decoded(cells: Any) -> Any:
-    return cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
+def episode_ids(path: Path, parts: Sequence[Any]) -> pa.Array:
+    """One text for each row, which is null if a part is empty. A program may write the id 1 as 1.0 in some rows."""
+    require(
+        all(isinstance(it, pa.Array) and not it.type.num_fields for it in parts), f"{path} needs one episode id a row."
+    )
+    texts = [pc.replace_substring_regex(trim_text(it), r"^([0-9]+)[.,]0+$", r"\1") for it in parts]
+    return pc.binary_join_element_wise(*texts, "\n")
+
+
+def refuse_totals(path: Path, chunk: ColumnChunk, first_row: int) -> None:
+    """A spreadsheet's row of totals would otherwise be read as a step, or be blamed on a column's format."""
+    for cells in chunk.values():
+        for row in range(max(0, len(cells) - 10), len(cells)):
+            if (
+                TOTALS.fullmatch((cell := cells[row].as_py() or "").strip(" :"))
+                and pc.equal(cells, cell).true_count == 1
+            ):
+                raise UserError(f"{path}, row {first_row + row}, says {cell!r}, so it is a row of totals. Remove it.")
+
+
+def _is_empty(values: np.ndarray) -> np.ndarray:
+    return np.isnan(values).reshape(len(values), -1).all(1)
 
 
 def _align(path: Path, chunk: ColumnChunk, roles: Roles, columns: dict[str, Column]) -> dict[str, list[Column]]:
@@ -149,24 +214,25 @@ def _align(path: Path, chunk: ColumnChunk, roles: Roles, columns: dict[str, Colu
     return by_role
 
 
-def _checked(role: str, column: Column, values: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    if role not in (*FRAMES, "action"):
+def _checked(role: str, column: Column, values: np.ndarray) -> np.ndarray:
+    if role in (*FLAGS, "reward"):
         if values.size != len(values):
             problem = f"{column.file}: {column.name} has shape {values.shape}, but needs one value a step"
             raise UserError(f"{problem}. Concatenate the episodes, with an episode_id for each row.")
         values = values.reshape(len(values))
-    if role in FLAGS:  # an empty cell is false, because people often mark only the true rows
-        if (other := np.nan_to_num(values) != (values == 1)).any():
-            row = int(other.argmax())
-            raise UserError(f"{column.place(row)} is {values[row]:g}, but a flag must be 0 or 1, or true or false.")
-        return values == 1
-    unneeded = ~needed.reshape(-1, *[1] * (values.ndim - 1))
-    checked = checks.finite(np.where(unneeded, 0, values) if unneeded.any() else values, lambda at: column.place(at[0]))
-    return np.where(needed, checked, values) if role == "time" else checked
+    if role not in (*FLAGS, "mask"):
+        return checks.finite(values, lambda at: column.place(at[0]), allow_nan=True)
+    # An empty cell is false, because people often mark only the true rows.
+    if (other := np.nan_to_num(values) != (values == 1)).any():
+        place = column.place(int(other.nonzero()[0][0]))
+        raise UserError(f"{place} is {values[other][0]:g}, but a flag must be 0 or 1, or true or false.")
+    return values == 1
 
 
 def _joined(role: str, parts: Sequence[np.ndarray]) -> np.ndarray:
     """Join several columns into `[N, D]`. Also flattens the `[N, 1, D]` that a vector env with one simulator logs."""
+    if role == "mask" or role.startswith("column "):  # a formula may need all of a meter's digits
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], 1)
     if len(parts) == 1 and (role not in FRAMES or parts[0].ndim > 1) and parts[0].shape[1:-1] != (1,):
         return parts[0].astype(storage_dtype(parts[0].dtype), copy=False) if parts[0].ndim > 1 else parts[0]
     return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)

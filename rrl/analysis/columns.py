@@ -1,0 +1,150 @@
+"""Describes each column of a table that rrl knows nothing about yet, and its time steps."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rrl.config import EnvConfig
+from rrl.core import MISSING_WORDS, UserError, collect_warnings, normalize_name, warn
+from rrl.data.prepare.table import LONG_GAP, usual_step
+from rrl.data.readers.tables.cells import (
+    Column,
+    has_decimal_commas,
+    holds_categories,
+    is_text,
+    trim_text,
+    without_markers,
+)
+from rrl.data.readers.tables.columns import index_roles
+from rrl.data.readers.tables.files import ColumnChunk, TableFile
+from rrl.data.readers.tables.read import as_user_error, as_wide, open_files
+from rrl.data.readers.tables.times import TimeReader
+
+DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{2,4}\b|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}")
+CLOCK = re.compile(r"\d{1,2}:\d\d")
+LONG_NAMES = {"tag": "tag|tag_?name|name|variable|sensor|signal|point|metric|channel|key", "value": "value|val|reading"}
+MAX_TEXTS = 20  # a column with more different texts is free text, and no category
+
+
+class _ColumnStats:
+    def __init__(self, name: str) -> None:
+        self.parser, self.kind = Column("", name, False), "empty"
+        self.rows, self.missing, self.low, self.high = 0, 0, np.inf, -np.inf
+        self.texts: set[str] = set()
+
+    def add(self, cells: Any, markers: tuple[str, ...]) -> None:
+        cells = without_markers(cells, (*markers, *MISSING_WORDS))
+        self.rows += len(cells)
+        if self.kind == "empty" and (isinstance(cells, np.ndarray) or cells.null_count < len(cells)):
+            self.kind, self.parser.decimal_comma = _kind(cells), has_decimal_commas(cells)
+        if self.kind == "number":
+            with suppress(UserError), collect_warnings():  # words among the numbers are then counted as missing
+                values = self.parser.numbers(cells).reshape(len(cells), -1)
+                finite = values[np.isfinite(values)].astype(float)
+                self.missing += int(np.count_nonzero(~np.isfinite(values).all(1)))
+                self.low, self.high = finite.min(initial=self.low), finite.max(initial=self.high)
+                return
+            self.kind = "other"
+        self.missing += getattr(cells, "null_count", 0)
+        if self.kind == "category":
+            self.texts |= set(pc.unique(trim_text(cells)).drop_null()[: MAX_TEXTS + 1].to_pylist())
+            self.kind = "text" if len(self.texts) > MAX_TEXTS else self.kind
+
+    def describe(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"kind": self.kind, "missing": self.missing / max(self.rows, 1)}
+        if self.kind == "number" and self.low <= self.high:
+            found |= {"min": float(self.low), "max": float(self.high)}
+            found |= {"markers": sorted(self.parser.not_numbers)[:MAX_TEXTS]} if self.parser.not_numbers else {}
+        return found | ({"values": sorted(self.texts)} if self.kind == "category" else {})
+
+
+def _kind(cells: Any) -> str:
+    if isinstance(cells, pa.Array) and pa.types.is_temporal(cells.type):
+        return "clock" if pa.types.is_time(cells.type) else "time"
+    if not is_text(cells):
+        return "number"
+    first = trim_text(cells).drop_null()[0].as_py()
+    if DATE.search(first[:30]) and "[" not in first:
+        return "time" if CLOCK.search(first) else "date"
+    return "clock" if CLOCK.match(first) else "category" if holds_categories(cells) else "number"
+
+
+def survey_columns(path: Path, env: EnvConfig) -> dict[str, Any]:
+    """`rows`; `table`, each column's kind, range and missing share; `time`; and for a long table its `long` columns."""
+    files, long = open_files(path, env.mapping), dict[str, Any]()
+    columns = _describe_columns(files, env)
+    names = list(columns)
+    time = index_roles(names, env.mapping, str(path))["time"][:2]
+    if env.mapping.get("time") is None:
+        by_kind = {
+            kind: [name for name in names if columns[name]["kind"] == kind][:1] for kind in ("time", "date", "clock")
+        }
+        time = by_kind["time"] or by_kind["date"] + by_kind["clock"] or time[:1]
+    for role, words in LONG_NAMES.items():
+        long[role] = env.mapping.get(role) or next(
+            (it for it in names if re.fullmatch(words, normalize_name(it))), None
+        )
+    if not (time and all(long.values()) and (env.mapping.get("tag") or columns[long["tag"]]["kind"] != "number")):
+        return {"table": columns, "time": _describe_time(files, time, env), "long": None}
+    files, _, wide = as_wide(path, files, replace(env, columns=env.mapping | long | {"time": time}))
+    chunk = next(files[path].read(files[path].names))  # a long table can be read only once
+    files = {path: files[path]._replace(read=lambda used: iter([{name: chunk[name] for name in used}]))}
+    steps = _describe_time(files, time[:1], wide)
+    return {"table": _describe_columns(files, env), "time": steps and steps | {"columns": time}, "long": long}
+
+
+def _chunks(files: dict[Path, TableFile], names: list[str] | None = None) -> Iterator[tuple[Path, int, ColumnChunk]]:
+    for path, file in files.items():
+        used, row = [name for name in dict.fromkeys(names or file.names) if name and name in file.names], file.first_row
+        with as_user_error(path):
+            for chunk in file.read(used) if used else ():
+                yield path, row, chunk
+                row += len(chunk[used[0]])
+
+
+def _describe_columns(files: dict[Path, TableFile], env: EnvConfig) -> dict[str, dict[str, Any]]:
+    stats: dict[str, _ColumnStats] = {}
+    for _, _, chunk in _chunks(files):
+        is_filled = np.True_
+        if all(map(is_text, chunk.values())):  # empty rows are skipped
+            is_filled = np.logical_or.reduce([trim_text(cells).is_valid().to_numpy(False) for cells in chunk.values()])
+        for name, cells in chunk.items():
+            stats.setdefault(name, _ColumnStats(name)).add(
+                cells if is_filled.all() else cells.filter(is_filled), env.missing.texts
+            )
+    return {name: column.describe() | {"rows": column.rows} for name, column in stats.items()}
+
+
+def _describe_time(files: dict[Path, TableFile], names: list[str], env: EnvConfig) -> dict[str, Any] | None:
+    if not names:
+        return None
+    reader, parts = TimeReader(env.time_format), []
+    try:
+        for path, row, chunk in _chunks(files, names):
+            columns = [Column(str(path), name, has_decimal_commas(cells), row) for name, cells in chunk.items()]
+            parts.append(reader.read(columns, list(chunk.values())))
+        times = reader.finish(np.concatenate(parts))
+    except ValueError as error:
+        warn(str(error))
+        return {"columns": names, "step": None}
+    gaps = np.diff(times[~np.isnan(times)].ravel())
+    if not (step := usual_step(gaps)):
+        return {"columns": names, "step": None}
+    holes = gaps > LONG_GAP * step
+    return {
+        "columns": names,
+        "step": step,
+        "in_seconds": reader.dated or reader.clock_only,
+        "regular": bool(np.mean(np.abs(gaps - step) < 0.25 * step) > 0.8),
+        "holes": int(holes.sum()),
+        "longest_hole": float(gaps.max()) if holes.any() else None,
+        "short_holes": int(np.count_nonzero(~holes & (gaps > 1.5 * step))),
+        "steps_back": int(np.count_nonzero(gaps < 0)),
+    }
