@@ -5,16 +5,23 @@ python scripts/benchmark.py rate      # workload R, with each penalty
 python scripts/benchmark.py startup   # one update on a million steps, as HDF5 and as a Minari set
 python scripts/benchmark.py scale     # ten times the data, and ten times the sequence length
 python scripts/benchmark.py tables    # loading ten million rows of CSV, Parquet and NPZ
+python scripts/benchmark.py plant     # reading one and ten years of the building's log, wide and long
 python scripts/benchmark.py gpu       # each workload on a GPU, with each of its options
 """
 
 import argparse
 import contextlib
+import csv
 import io
+import json
+import shutil
+import subprocess
+import sys
 import tempfile
 import timeit
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -32,11 +39,23 @@ from pyarrow import parquet
 from torch.utils.flop_counter import FlopCounterMode
 
 import rrl
-from harness import peer, show, train
+from harness import SCRIPTS, peer, show, train
+from rrl.envs import building
 from rrl.training.updater import has_bfloat16
 from workloads import EPISODES, LENGTH, WORKLOADS, Workload, random_episodes
 
 TURNS = 3
+READ_TASK = """
+import sys, time, workloads
+from rrl.config.arguments import parse
+from rrl.config.check import check
+from rrl.config.compose import Composer
+from rrl.data.sources import load_dataset
+env = check(Composer().compose(parse(sys.argv[1:]))).env
+seconds, megabytes = time.process_time(), workloads.peak_mb()
+load_dataset(env.dataset, None, env)
+print([time.process_time() - seconds, workloads.peak_mb() - megabytes])
+"""
 # (workload, penalty): updates that take a few seconds
 UPDATES = {("R", "exact"): 50, ("R", "sampled"): 200, ("M", "sampled"): 250, ("D", "exact"): 400}
 
@@ -204,6 +223,30 @@ def tables(scratch: Path) -> None:
             path.unlink()
 
 
+def plant_logs(scratch: Path) -> None:
+    """Reads one and ten years of the building's log with its task file, each in a new process. Costs omit start-up."""
+    task = shutil.copy(Path(__file__).parents[1] / "examples" / "building.yaml", scratch)
+    for form in ("wide", "long"):
+        costs = []
+        for years in (1, 10):
+            rows = list(building.historian_rows(years * building.STEPS_IN_YEAR, 0, operators=True))
+            with (scratch / "historian.csv").open("w", newline="") as file:
+                tags = list(enumerate(building.HEADER))[1:]
+                long = ([row[0], tag, row[column]] for row in rows for column, tag in tags)
+                table = (
+                    chain([building.HEADER], rows) if form == "wide" else chain([("Timestamp", "Tag", "Value")], long)
+                )
+                csv.writer(file).writerows(table)
+            keys = ["env.columns.tag=Tag", "env.columns.value=Value"] * (form == "long")
+            command = [sys.executable, "-c", READ_TASK, f"env={task}", *keys]
+            runs = [subprocess.run(command, cwd=SCRIPTS, capture_output=True, check=True) for _ in range(TURNS)]
+            costs.append(np.median([json.loads(run.stdout) for run in runs], 0))
+            show(form=form, years=years, seconds=round(costs[-1][0], 2), above_start_mb=costs[-1][1])
+        show(
+            form=form, time_ratio=round(costs[1][0] / costs[0][0], 1), memory_ratio=round(costs[1][1] / costs[0][1], 1)
+        )
+
+
 def gpu(scratch: Path) -> None:
     low, graph = "train.precision=bfloat16", "train.cuda_graph=true"
     for name, penalty in UPDATES:
@@ -217,6 +260,7 @@ def gpu(scratch: Path) -> None:
 
 if __name__ == "__main__":
     commands = {"peers": beside_peers, "rate": alone, "startup": startup, "scale": scale, "tables": tables, "gpu": gpu}
+    commands["plant"] = plant_logs
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=commands)
     with tempfile.TemporaryDirectory() as folder:

@@ -72,3 +72,13 @@ def test_a_finished_sweep_is_skipped_when_its_command_is_run_again(name, inline_
     before = {file: file.read_bytes() for file in Path(name).glob("*/*")}
     rrl.train(json.loads(Path("commands.json").read_text())[name])
     assert not inline_jobs and before and {file: file.read_bytes() for file in Path(name).glob("*/*")} == before
+
+
+def test_a_stored_run_on_a_task_file_takes_raw_readings_and_resumes(rrl_command):
+    shutil.copytree(STORED / "v4-task", "run")
+    policy, expected = rrl.load_policy("run"), json.loads(Path("run/expected.json").read_text())
+    carry = policy.initial_carry()
+    for reading, recorded in zip(expected["observations"], expected["actions"], strict=True):
+        action, carry = policy.act(reading, carry)
+        assert_allclose(action, recorded, atol=1e-4)
+    assert rrl_command("resume", "run=run", "env.dataset=run/tank.csv", "train.steps=9")[0] == 0

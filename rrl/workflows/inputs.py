@@ -90,8 +90,10 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
 
 def fitted_to(dataset: Dataset, spec: Spec, trained: RunFolder) -> Dataset:
     """`dataset` in the shapes and category numbers of a run's `spec`. Raises if the run's weights cannot take it."""
-    require_same_columns(dataset, trained)
-    dataset = dataset.shaped_as(spec.observation_shape).with_categories_of(spec.table)
+    if len(dataset.table.observation) in (0, len(spec.table.observation)) or not spec.table.observation:
+        require_same_columns(dataset, trained)  # otherwise the shapes differ, which is the plainer message
+        dataset = dataset.with_categories_of(spec.table)
+    dataset = dataset.shaped_as(spec.observation_shape)
     require_data_fits(spec, dataset)
     return dataset
 

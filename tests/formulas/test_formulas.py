@@ -9,7 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from rrl.core import UserError
+from rrl.core import UserError, collect_warnings
 from rrl.formulas import Entry, bind, evaluate, parse_comparison, parse_formula
 from rrl.formulas.syntax import MAX_DEPTH, MAX_LENGTH
 
@@ -173,7 +173,8 @@ def fuzz(seed, keep_going):
             at = rng.randint(0, len(text))
             text = text[:at] + rng.choice(pieces) * rng.choice([0, 1, 1, 1, 50]) + text[at + rng.randint(0, 3) :]
         try:
-            root = bind(parse_formula("env.reward", text), COLUMNS).root
+            with collect_warnings():  # about categories that never occur
+                root = bind(parse_formula("env.reward", text), COLUMNS).root
             assert evaluate(root, lambda it: data[it.entry.array][100 + it.shift :][:4], np.zeros(4)).shape == (4,)
             counts["evaluated"] += 1
         except UserError as error:

@@ -78,6 +78,9 @@ def _choice_entries(dataset: Dataset, wanted: str | None, has_limits: bool) -> l
         return is_text
     elif not all(is_choice) and not table.mask:
         found = np.unique(actions)
+        if dataset.integer_actions and not any(integers) and np.abs(found).max() > FEW_LABELS:  # such as 0.0 to 100.0
+            print_note("The actions are whole numbers, but written with decimals, so they are taken as amounts.")
+            return is_text
         problem = f"The actions are whole numbers ({len(found):,} values from {found[0]:g} to {found[-1]:g})"
         remedy = "Add env.action_type=discrete or env.action_type=continuous."
         raise UserError(f"{problem}, which could be labels or amounts. {remedy}")

@@ -36,7 +36,7 @@ def load_dataset(name: str, time_limit: int | None = None, env: EnvConfig | None
         return read_table(Path(name), env, time_limit)
     if env.table_keys:
         raise UserError(
-            f"{env.table_keys[0]} is for tables, such as CSV, Parquet and NPZ files, not {name}. Leave it out."
+            f"{env.table_keys[0]} is for CSV, Parquet and NPZ files and other tables, not {name}. Leave it out."
         )
     return with_formulas(_read_episodes(name, time_limit), env)
 

@@ -223,3 +223,16 @@ def test_the_real_files(name, columns, episodes, steps, mean):
     assert (len(found.lengths), len(found.rewards)) == (episodes, steps)
     assert found.returns.mean() == pytest.approx(mean, abs=0.005)
     assert found.terminated.any() == (name == "rllib-jsonl")
+
+
+def test_columns_with_no_header_go_by_letter_or_number(capsys):
+    book = openpyxl.Workbook()
+    for row in (rows := [[0, 0.5, 20.5], [1, 0.25, 21.5]]):
+        book.active.append(row)
+    book.save("log.xlsx")
+    for path in ("log.xlsx", write_csv(rows)):
+        for columns in ({"action": "B", "observation": "C"}, {"action": 1, "observation": 2}):
+            assert by_episode(read(path, columns=columns)) == [[20.5, 21.5]]
+    with pytest.raises(UserError, match="it has A, B, C"):
+        read("log.xlsx")
+    assert "has no header" in capsys.readouterr().err

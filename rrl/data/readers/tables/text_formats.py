@@ -6,16 +6,17 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import chain, islice, product
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 from zipfile import ZipFile
 
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions
 
-from rrl.config import dotted
-from rrl.core import UserError, format_names, require
+from rrl.config import as_list, dotted
+from rrl.core import UserError, format_names, require, warn
 from rrl.data import require_memory
 from rrl.data.readers.tables import files
 from rrl.data.readers.tables.cells import DECIMAL_COMMA, NUMBER
@@ -39,11 +40,26 @@ def _is_value(cell: str) -> bool:
     return any(re.match(form, cell.strip()) for form in (NUMBER, DECIMAL_COMMA, r"[0-9]+[-/.:][0-9A-Za-z]+[-/.:][0-9]"))
 
 
-def _require_header(path: Path, names: Sequence[str], row: int) -> None:
-    filled = [name for name in names if name]
-    if 2 * sum(map(_is_value, filled)) > len(filled) and filled != list(map(str, range(len(filled)))):
-        problem = f"{path} has no header: row {row} holds values ({format_names(filled, 3)}), and no row holds names"
-        raise UserError(f"{problem}. Add a first row that names each column.")
+def _names_without_header(
+    path: Path, cells: Sequence[str], row: int, mapping: Mapping[str, Any], always: bool
+) -> list[str]:
+    """Nothing if `cells` are a header. Otherwise the columns go by letter, or by number if `mapping` does so.
+
+    Unless that is `always` so, `mapping` must show that the user knows of it.
+    """
+    filled = [cell for cell in cells if cell]
+    if 2 * sum(map(_is_value, filled)) <= len(filled) or filled == list(map(str, range(len(filled)))):
+        return []
+    letters = chain.from_iterable(product(ascii_uppercase, repeat=size) for size in (1, 2, 3))
+    by_letter, by_number = list(map("".join, islice(letters, len(cells)))), list(map(str, range(len(cells))))
+    for names in (by_letter, by_number):
+        if (action := set(map(str, as_list(mapping.get("tag") or mapping.get("action"))))) and action <= set(names):
+            return names
+    problem = f"{path} has no header: row {row} holds values ({format_names(filled, 3)}), and no row holds names"
+    remedy = "Add a row of names, or map the columns by letter, as in env.columns.action=B."
+    require(always, f"{problem}. {remedy}")
+    warn(f"{problem}. {remedy}")
+    return by_letter
 
 
 def _chunks(rows: Iterable[Sequence[str | None]], used: list[str]) -> Iterator[ColumnChunk]:
@@ -69,8 +85,10 @@ def open_csv(path: Path, mapping: Mapping[str, Any]) -> TableFile:
             ((known, size >= width > 1, words, size), at, delimiter, it) for known, words, size, at, it in scores
         ]
     _, header, delimiter, cells = max(candidates, key=lambda candidate: candidate[0])
-    names, body = [cell.strip() for cell in cells], [line for line in lines[header + 1 :] if line.strip()]
-    _require_header(path, names, header + 1)
+    names = [cell.strip() for cell in cells]
+    if by_place := _names_without_header(path, names, header + 1, mapping, always=False):
+        names, header = by_place, -1
+    body = [line for line in lines[header + 1 :] if line.strip()]
     if not body and len(lines) < HEAD_ROWS:
         return TableFile(names, 0, header + 2, lambda used: iter(()))
     if body and all(line.rstrip("\r\n").endswith(delimiter) and line.count(delimiter) == len(names) for line in body):
@@ -158,7 +176,8 @@ def open_workbook(path: Path, mapping: Mapping[str, Any]) -> TableFile:
         raise UserError(
             f"{path} has several sheets with these columns: {format_names(alike)}. Save each as its own file."
         )
-    _require_header(path, names, header + 1)
+    if by_place := _names_without_header(path, names, header + 1, mapping, always=True):
+        names, header = by_place, -1
 
     def read(used: list[str]) -> Iterator[ColumnChunk]:
         indices = [names.index(name) for name in used]
