@@ -96,7 +96,15 @@ def survey_columns(path: Path, env: EnvConfig) -> dict[str, Any]:
     files, _, wide = as_wide(path, files, replace(env, columns=env.mapping | long | {"time": time}))
     chunk = next(files[path].read(files[path].names))  # a long table can be read only once
     files = {path: files[path]._replace(read=lambda used: iter([{name: chunk[name] for name in used}]))}
-    steps = _describe_time(files, time[:1], wide)
+    seconds = chunk[time[0]].to_numpy(False)
+    seconds = seconds.astype("M8[us]").astype(float) / 1e6 if seconds.dtype.kind == "M" else seconds
+    # Tags may be logged moments apart, so the step is that of a tag's own readings.
+    own = [
+        usual_step(np.diff(seconds[cells.is_valid().to_numpy(False)]))
+        for name, cells in chunk.items()
+        if name != time[0]
+    ]
+    steps = _describe_time(files, time[:1], wide, float(np.median([it for it in own if it] or [0])))
     return {"table": _describe_columns(files, env), "time": steps and steps | {"columns": time}, "long": long}
 
 
@@ -122,7 +130,9 @@ def _describe_columns(files: dict[Path, TableFile], env: EnvConfig) -> dict[str,
     return {name: column.describe() | {"rows": column.rows} for name, column in stats.items()}
 
 
-def _describe_time(files: dict[Path, TableFile], names: list[str], env: EnvConfig) -> dict[str, Any] | None:
+def _describe_time(
+    files: dict[Path, TableFile], names: list[str], env: EnvConfig, step: float | None = None
+) -> dict[str, Any] | None:
     if not names:
         return None
     reader, parts = TimeReader(env.time_format), []
@@ -135,7 +145,7 @@ def _describe_time(files: dict[Path, TableFile], names: list[str], env: EnvConfi
         warn(str(error))
         return {"columns": names, "step": None}
     gaps = np.diff(times[~np.isnan(times)].ravel())
-    if not (step := usual_step(gaps)):
+    if not (step := step or usual_step(gaps)):
         return {"columns": names, "step": None}
     holes = gaps > LONG_GAP * step
     return {

@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -203,3 +204,17 @@ def test_the_formula_replaces_a_simulators_reward_too():
     assert_allclose(rewards[rewards != 0], 1, atol=1e-5)
     with pytest.raises(ValueError, match="looks further ahead"):
         rrl.train(["algo=sac", *task, "env.reward=next(action)", *QUICK])
+
+
+def test_fine_tuning_takes_the_new_tasks_rules_for_gaps():
+    source = rrl.train([f"env={write_tank()}", "algo=bc", *QUICK])
+    options = [f"train.init_from={source}", "env.missing.hold=9", "env.missing.markers=[Bad,Lost]", "train.steps=2"]
+    table = rrl.load_policy(rrl.train([f"env={write_tank()}", "algo=bc", *options])).spec.table
+    assert (table.hold, table.markers) == (9, ("bad", "lost"))
+
+
+def test_the_draft_resamples_tags_that_are_logged_moments_apart():
+    rows = ([row[0] + timedelta(seconds=at), HEADER[at], row[at]] for row in tank_rows() for at in range(1, 6))
+    report = rrl.inspect({"env.dataset": write_csv([["Timestamp", "Tag", "Value"], *rows])})
+    Path("draft.yaml").write_text(report["draft_task"])
+    assert "period: 10min" in report["draft_task"] and len(read_task("draft.yaml").episodes.actions) > 270

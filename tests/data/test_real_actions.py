@@ -169,3 +169,10 @@ def test_a_simulators_mask_is_obeyed_in_evaluation_and_online():
     data = {"obs": np.zeros(9), "action": np.arange(9) % 3, "reward": np.ones(9), "action_mask": np.ones((9, 3))}
     run = rrl.train(["env.id=toy_envs:OneAllowed-v0", "online.enabled=true", "online.warmup=20", *QUICK], data=data)
     assert rrl.evaluate(run)["returns"] == [5, 5]
+
+
+def test_an_entry_with_a_limit_is_an_amount():
+    data = {"obs": np.ones(50), "action_0": np.linspace(0, 1, 50), "action_1": np.arange(50) % 5 * 25}
+    for limit, labels in (("[1,25]", ()), ("[1,null]", ((), (0, 25, 50, 75, 100)))):
+        run = rrl.train(["algo=bc", f"env.limits.rate={limit}", *QUICK], data=data)
+        assert rrl.load_policy(run).spec.actions.labels == labels

@@ -10,8 +10,8 @@ from rrl.core import UserError, require, warn
 from rrl.data import Episodes
 from rrl.data.prepare.missing import count_missing, hold_readings, refuse_missing
 from rrl.data.prepare.order import order_rows
-from rrl.data.prepare.resample import resample
-from rrl.data.prepare.rows import Rows, episode_end_warnings, find_episodes
+from rrl.data.prepare.resample import require_seconds, resample
+from rrl.data.prepare.rows import NO_TIME_LIMIT, Rows, episode_end_warnings, find_episodes
 from rrl.data.prepare.table import END_FLAGS, RowTable
 
 
@@ -37,11 +37,13 @@ class _LazyRows:
 def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> TableEpisodes:
     """The returned row numbers are those of `table` afterwards, when it is sorted and has lost its observations."""
     notes: list[str] = []
+    if "time" in table.arrays and not table.dated:
+        require_seconds(env, table.names["time"][0], table.arrays["time"])
     order_rows(table, period := env.period_seconds, notes)
     if period:
         resample(table, period, env.missing.hold is None, notes)
     table.arrays.pop("time", None)
-    table.arrays["blank"] = _blank_rows(table)
+    table.arrays["blank"] = _blank_rows(table, has_gaps=env.missing.hold is not None)
     if (missing := count_missing(table)) and env.missing.hold is not None:
         hold_readings(table, env.missing.hold, notes)
     elif missing:
@@ -74,7 +76,10 @@ def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> Tabl
     rewards = columns.get("reward", all_false.astype(np.float32))
     flags = all_false if terminated is None else terminated, truncated, columns.get("end")
     rows = Rows(_LazyRows(frames, frame_rows), columns["action"], rewards, *flags, next_frames, breaks, cuts)
+    require(len(steps), f"{table.files[0]} has no row with an action and all its readings.")
     episodes = find_episodes(rows, time_limit, notes)
+    if "time" in table.names:  # its times show that it is one stretch
+        notes = [note for note in notes if not note.startswith(NO_TIME_LIMIT + ", and")]
     last = episodes.last_steps
     if final_rows is not None:
         episodes = replace(episodes, complete=final_rows[last] >= 0)
@@ -94,10 +99,11 @@ def _refuse_ends(table: RowTable) -> None:
     raise UserError(problem)
 
 
-def _blank_rows(table: RowTable) -> np.ndarray:
+def _blank_rows(table: RowTable, has_gaps: bool) -> np.ndarray:
     """`[N]`: the rows with no action that are their episode's last, or that are the first of every episode.
 
-    Any other row with no action has a missing cell.
+    Any other row with no action has a missing cell. In a log that `has_gaps`, so has a first row, unless it lacks its
+    reward too.
     """
     blank = table.is_empty("action")
     if not blank.any():
@@ -106,13 +112,14 @@ def _blank_rows(table: RowTable) -> np.ndarray:
     is_last, flagged = table.any_of("break", "cut") | np.roll(table.any_of("start"), -1), table.any_of(*END_FLAGS)
     is_last[-1] = True
     has_marks = bool({"break", "start", *END_FLAGS} & table.arrays.keys())
-    if not has_marks:  # only the blank rows can then show the ends, unless there are gaps in other columns too
+    if not (has_marks or has_gaps):  # only the blank rows can then show the ends
         alone = not (blank & np.roll(blank, 1)).any() and ("reward" in table.arrays or "time" not in table.names)
         unrewarded = "reward" not in table.arrays or not np.nan_to_num(table.arrays["reward"][blank & ~is_last]).any()
         if alone and unrewarded and (blank[0] or blank[-1]):
             return blank
     is_first = np.roll((is_last & ~table.arrays["cut"]) | flagged, 1)
-    if has_marks and blank[is_first].all():
+    unrewarded = "reward" in table.arrays and not np.nan_to_num(table.arrays["reward"][is_first]).any()
+    if has_marks and blank[is_first].all() and (unrewarded or not has_gaps):
         return blank & is_first
     return blank & (is_last | np.roll(flagged, 1)) & (np.arange(len(blank)) > 0)
 

@@ -31,6 +31,11 @@ def infer_actions(
     else:
         assert dataset
         is_choice = _choice_entries(dataset, wanted or dataset.action_type, has_limits)
+        # A limit on an entry says that it is an amount.
+        limited = [np.resize(~np.isnan(np.array(it, dtype=float)), len(is_choice)) for it in vars(limits).values()]
+        if wanted is None and dataset.episodes.actions.dtype.kind != "U":
+            texts = dataset.table.action_categories
+            is_choice = [it and (at in texts or not np.any(limited, 0)[at]) for at, it in enumerate(is_choice)]
         discrete = all(is_choice)
     if discrete:
         require(not has_limits, "env.limits and env.actuator apply to continuous actions, and these are discrete.")
@@ -86,7 +91,9 @@ def _choice_entries(dataset: Dataset, wanted: str | None, has_limits: bool) -> l
         raise UserError(f"{problem}, which could be labels or amounts. {remedy}")
     elif table.mask:
         return [True] * len(is_text)
-    if guessed := [entry for entry, choice in enumerate(is_choice) if choice and not is_text[entry]]:
+    if not has_limits and (
+        guessed := [entry for entry, choice in enumerate(is_choice) if choice and not is_text[entry]]
+    ):
         names = [table.action[entry] if table.action else f"action[{entry}]" for entry in guessed]
         which = f"in {format_names(names)}" if len(is_choice) > 1 else values[0].tolist()
         print_note(f"The actions {which} are taken as labels. For amounts, add env.action_type=continuous.")

@@ -77,6 +77,9 @@ def _sort_by_time(
     back = (times[1:] < times[:-1]) & ~ends[:-1]
     if not (count := np.count_nonzero(back)):
         return order
+    if count > (1 - CLOCK_SHARE) * np.count_nonzero(~ends[:-1]):
+        notes.append("The newest row comes first, so the rows are reversed.")
+        return _sort_by_time(table, streams, order[np.lexsort((-order, streams[order]))], ends, notes)
     flagged = table.any_of(*END_FLAGS)[order[:-1][back]] | table.any_of("start")[order[1:][back]]
     if flagged.all() and 2 * count < len(time):
         ends[:-1] |= back  # each episode has its own clock

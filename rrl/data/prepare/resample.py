@@ -1,12 +1,26 @@
 """`env.period`: resamples a log to a regular step. No reading is ever taken from a later time."""
 
+import re
+
 import numpy as np
 
-from rrl.core import require
+from rrl.config import EnvConfig
+from rrl.core import UserError, normalize_name, require
 from rrl.data import require_memory
-from rrl.data.prepare.table import END_FLAGS, RowTable, has_nan
+from rrl.data.prepare.table import END_FLAGS, RowTable, has_nan, usual_step
 
 ROUNDING = 1e-6  # of a period: a reading that is this little late still counts as on time
+
+
+def require_seconds(env: EnvConfig, column: str, time: np.ndarray) -> None:
+    """A period with a unit, on a time column of plain numbers, works only if those are seconds."""
+    if not ((period := env.period_seconds) and str(env.period).strip()[-1].isalpha()):
+        return
+    other_unit = re.search(r"(^|_)(ms|us|ns|millis\w*|min(ute)?s?|h|hrs?|hours?|d|days?)$", normalize_name(column))
+    step = usual_step(np.diff(time)) or period
+    if other_unit or np.nanmax(np.abs(time)) > 1e11 or not 1 / 50 < period / step < 100_000:
+        problem = f"env.period={env.period} has a unit, but {column} holds numbers that do not look like seconds"
+        raise UserError(f"{problem}. Give the period as a plain number in that column's units, or set env.time_format.")
 
 
 def grid_steps(time: np.ndarray, period: float) -> np.ndarray:
@@ -56,7 +70,9 @@ def resample(table: RowTable, period: float, fill_holes: bool, notes: list[str])
                 column[:] = np.where(found < 0, np.nan, values[found])
     if "reward" in arrays:
         between = -grid_steps(-arrays["time"], period) < step
-        new["reward"] = np.bincount(np.maximum(target - between, first_new[episode]), arrays["reward"], count)
+        earner, logged = np.maximum(target - between, first_new[episode]), ~np.isnan(arrays["reward"])
+        new["reward"] = np.bincount(earner[logged], arrays["reward"][logged], count)
+        new["reward"][np.setdiff1d(earner[~logged], earner[logged])] = np.nan  # all the period's reward cells are empty
     for name in {*END_FLAGS, "break", "cut", "start"} & arrays.keys():
         rows = starts if name == "start" else stops
         new[name] = np.zeros(count, dtype=bool)

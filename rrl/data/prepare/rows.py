@@ -9,6 +9,7 @@ from rrl.core.observations import map_parts, named_parts
 from rrl.data import Episodes, Table, row_blocks, storage_dtype
 
 RowSources: TypeAlias = Table | dict[str, Table]
+NO_TIME_LIMIT = "No row is marked as a time limit"
 
 
 @dataclass(frozen=True)
@@ -132,9 +133,9 @@ def _end_at_time_limit(ends: np.ndarray, time_limit: int | None, notes: list[str
     lengths = np.diff(stops, prepend=0)
     if time_limit is None:
         if lengths.max() > 1:
-            found = f"No row is marked as a time limit, and the longest episode has {lengths.max():,} steps"
+            found = f"{NO_TIME_LIMIT}, and the longest episode has {lengths.max():,} steps"
             notes.append(f"{found}. If it is really several, add `timeouts` to the file or set env.id.")
     elif (too_long := lengths > time_limit).any():
         for stop, length in zip(stops[too_long], lengths[too_long], strict=True):
             ends[stop - length + time_limit - 1 : stop : time_limit] = True
-        notes.append(f"No row is marked as a time limit, so episodes are cut at the simulator's {time_limit} steps.")
+        notes.append(f"{NO_TIME_LIMIT}, so episodes are cut at the simulator's {time_limit} steps.")

@@ -214,3 +214,54 @@ def test_duplicates_are_pointed_out_and_an_id_is_the_same_with_a_decimal_point(c
     assert "duplicates" not in capsys.readouterr().err
     read(write_csv([["time", "episode", "obs", "action"], *rows, *rows]))
     assert "40 rows are duplicates" in capsys.readouterr().err
+
+
+def test_slow_tags_and_a_short_export_do_not_hide_the_repeated_hour():
+    rows = [[time, tag, row + 0.5] for row, time in enumerate(clock("autumn")[::10]) for tag in ("obs", "action")]
+    rows += [[time, f"obs_{slow}", 1] for slow in range(3) for time in clock("autumn")[::250]]
+    columns = {"tag": "tag", "value": "value", "observation": ["obs", "obs_*"]}
+    found = read(write_csv([["time", "tag", "value"], *rows]), hold=30, period="10min", columns=columns)
+    assert by_episode(found) == [[row + 0.5 for row in range(30)]]
+
+
+def test_a_log_with_its_newest_row_first_is_reversed_across_a_clock_change():
+    rows = [[time, row, 0.5] for row, time in enumerate(clock("autumn"))]
+    assert by_episode(read(write_csv([["time", "obs", "action"], *rows[::-1]]))) == [list(range(300))]
+
+
+def test_a_date_column_shows_an_outage_of_a_whole_day():
+    rows = [[f"2026-01-{day}", f"{hour}:00", hour, 0.5] for day in (20, 22) for hour in range(24)]
+    assert read(write_csv([["Date", "Time", "obs", "action"], *rows])).episodes.lengths.tolist() == [24, 24]
+
+
+@pytest.mark.parametrize("marks", ["episode", "note"])
+def test_in_a_log_with_gaps_a_missing_first_action_shifts_nothing(marks):
+    found = read_text(f"{marks},obs,action / a,0, / a,1,1.5 / a,2, / a,3,3.5", hold=3)
+    assert by_episode(found) == [[1, 2, 3]] and found.episodes.actions.tolist() == [1.5, 1.5, 3.5]
+
+
+@pytest.mark.parametrize(("name", "step"), [("Time (min)", 1), ("time", 60_000 * 10**7), ("time", 1 / 1440)])
+def test_a_period_with_a_unit_needs_times_in_seconds(name, step):
+    path = write_csv([[name, "obs", "action"], *([row * step, row, 0.5] for row in range(50))])
+    with pytest.raises(UserError, match="do not look like seconds"):
+        read(path, period="10min")
+    assert len(read(path, period=f"{10 * step:.15f}").episodes.actions) == 6
+
+
+@pytest.mark.parametrize("form", ["wide", "long"])
+def test_rewards_that_are_logged_now_and_then_are_summed(form):
+    rows = [[time, 1, 0.5, "" if time % 5 else 1] for time in range(21)]
+    header, columns = ["time", "obs", "action", "reward"], None
+    if form == "long":
+        rows = [[row[0], header[at], row[at]] for row in rows for at in (1, 2, 3)]
+        header, columns = ["time", "tag", "value"], {"tag": "tag", "value": "value"}
+    assert read(write_csv([header, *rows]), period=10, hold=0, columns=columns).episodes.rewards.tolist() == [2, 2, 1]
+
+
+def test_a_numeric_marker_is_found_in_float32_and_status_words_make_no_category():
+    np.savez("log.npz", obs=np.float32([1, -999.9, 3]), action=np.full(3, 0.5))
+    assert by_episode(read("log.npz", hold=1, markers=[-999.9])) == [[1, 1, 3]]
+    with pytest.raises(UserError, match="row 2, column obs, has 'Bad'"):
+        read_text("obs,action / " + " / ".join(f"{it},.5" for it in ["Bad", "Comm Fail", "Shutdown", *[0, 1] * 9]))
+    with pytest.raises(UserError, match="may separate thousands"):
+        read_text("obs;action / 998;0 / 1.000;0 / 1.001;0 / 1.002;0")

@@ -20,6 +20,8 @@ DECIMAL_COMMA = r"(?i)^\s*[-+]?[0-9]*,[0-9]+(e[-+]?[0-9]+)?\s*$"
 THOUSANDS = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"
 VECTOR = r"^\s*(array\(|tensor\(|\[|\((?![0-9]+,[0-9]+\)).*,)"  # (2.5) and (2,5) may be an accounting-style -2.5
 AROUND_NUMBERS = r"array|tensor|dtype=[\w.]+|shape=\([^)]*\)|np\.\w+\(|[\[\]()]"
+WITH_UNIT = r"^[-+$€£]?\s*[0-9]+[.,][0-9]|^[-+]?[0-9]+\s*[%°]"  # such as 21.5 °C
+SAMPLE_CELLS = 100_000  # a column's kind is judged by this many of its first cells
 MIN_LABEL_SHARE = 0.1  # a column holds labels if at least this share of its cells are not numbers
 
 
@@ -53,14 +55,29 @@ def holds_labels(cells: Any) -> bool:
 
 
 def holds_categories(cells: Any) -> bool:
-    """Whether most of its different values are words, and not all of those are Booleans."""
-    values: Any = pc.unique(pc.utf8_lower(_missing_to_null(trim_text(cells)))).drop_null() if is_text(cells) else ()
+    """Whether most of its cells are words, and not all of those are Booleans."""
+    values: Any = pc.utf8_lower(_missing_to_null(trim_text(cells[:SAMPLE_CELLS]))).drop_null() if is_text(cells) else ()
     if not len(values):
         return False
-    forms = "|".join(it.removeprefix("(?i)") for it in (NUMBER, DECIMAL_COMMA, r"^(array\(|tensor\(|[\[(#])"))
-    words = values.filter(pc.invert(pc.match_substring_regex(pc.replace_substring(values, "\u2212", "-"), forms)))
-    numeric = pc.match_substring_regex(words, r"^[-+$€£]?\s*[0-9]+[.,][0-9]|^[-+]?[0-9]+\s*[%°]")  # such as 21.5 °C
-    return 2 * (len(words) - numeric.true_count) > len(values) and not set(words.to_pylist()) <= BOOLEAN_WORDS.keys()
+    forms = [it.removeprefix("(?i)") for it in (NUMBER, DECIMAL_COMMA)] + [r"^(array\(|tensor\(|[\[(#])", WITH_UNIT]
+    words = values.filter(
+        pc.invert(pc.match_substring_regex(pc.replace_substring(values, "\u2212", "-"), "|".join(forms)))
+    )
+    # A sensor that is dead for most of a log still has far more different readings than status words.
+    is_varied = len(pc.unique(values)) > 5 * len(different := set(pc.unique(words).to_pylist()))
+    return 2 * len(words) > len(values) and not is_varied and not different <= BOOLEAN_WORDS.keys()
+
+
+def _has_thousands_dots(cells: pa.Array) -> bool:
+    """As in 999 and 1.000: a program that writes 1.000 for one would also write 999.000."""
+    text = trim_text(cells[:SAMPLE_CELLS]).drop_null()
+    dotted = text.filter(pc.match_substring(text, "."))
+    if (
+        not 2 < len(dotted) < len(text)
+        or pc.match_substring_regex(dotted, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").false_count
+    ):
+        return False
+    return bool(pc.ends_with(dotted, "0").true_count and pc.match_substring_regex(text, "^-?[0-9]{3}$").true_count)
 
 
 def without_markers(cells: Any, markers: Sequence[str]) -> Any:
@@ -126,6 +143,10 @@ class Column:
             return cells
         if self.shape is None:
             self.shape = _shape(cells, self.place(0))
+            if self.shape == () and is_text(cells) and _has_thousands_dots(cells):
+                raise UserError(
+                    f"{self.file}: the dots in {self.name} may separate thousands. Write the numbers without them."
+                )
         if not self.shape:
             return self._scalars(cells, np.arange(len(cells)))
         lists, size = self._split(cells) if is_text(cells) else cells, int(np.prod(self.shape))
@@ -175,6 +196,8 @@ class Column:
             cause = (
                 "a number is needed. If it means no reading, list it in env.missing.markers and set env.missing.hold"
             )
+            if wrong[0].as_py() and wrong.true_count == 1 and self.first_row < 100:
+                cause += ". If the row holds units, remove it"
             if (first := cells.filter(wrong)[0].as_py()) == "...":
                 cause = "NumPy has left out entries there. Write the vectors with json.dumps(vector.tolist())"
             elif re.match(THOUSANDS, first):

@@ -28,7 +28,7 @@ STEMS = {
 }
 NEXT, BEFORE = r"^(next|new)_?|_?(next|after|tp1|prime)(?=_|$)", r"_before(?=_|$)"
 ACTION_METADATA = "(log)?prob(ability|abilitie)?|logp|logit|mask|dist|distribution|name|entropy"
-MASKS = r"(actions?|legal|valid)_?(masks?|actions)(_.*|[0-9]+)?"
+MASKS = r"actions?_?masks?(_.*|[0-9]+)?"
 UNIT = r"\s*[(\[][^0-9()\[\]]*[)\]]\s*$"  # as in `Time (sec)`
 MULTI_COLUMN = ("observation", "next_observation", "action", "episode", "mask", "time")
 

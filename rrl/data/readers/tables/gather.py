@@ -164,9 +164,7 @@ class ColumnReader:
                     problem = f"{column.file}: {column.name} holds more than {MAX_CATEGORIES} different texts"
                     raise UserError(f"{problem}, too many for a category. Leave it out with env.columns.observation.")
                 continue
-            values = column.numbers(cells)
-            if self.markers.numeric_markers and (marked := np.isin(values, self.markers.numeric_markers)).any():
-                values = np.where(marked, np.nan, values)
+            values = self.markers.without_markers(column.numbers(cells))
             if role == "action":
                 self.integers[number] = self.integers.get(number, True) and _is_integer(cells)
             found.append(values)
@@ -225,7 +223,8 @@ def _checked(role: str, column: Column, values: np.ndarray) -> np.ndarray:
     # An empty cell is false, because people often mark only the true rows.
     if (other := np.nan_to_num(values) != (values == 1)).any():
         place = column.place(int(other.nonzero()[0][0]))
-        raise UserError(f"{place} is {values[other][0]:g}, but a flag must be 0 or 1, or true or false.")
+        hint = " If it is no mask of allowed actions, add 'env.columns.mask=[]'." * (role == "mask")
+        raise UserError(f"{place} is {values[other][0]:g}, but a flag must be 0 or 1, or true or false.{hint}")
     return values == 1
 
 

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rrl.config import EnvConfig, as_list
-from rrl.core import MISSING_WORDS, UserError, require, warn
+from rrl.core import MISSING_WORDS, UserError, print_note, require, warn
 from rrl.data import GrowingArray, require_memory
-from rrl.data.prepare.resample import grid_steps
+from rrl.data.prepare.resample import grid_steps, require_seconds
 from rrl.data.readers.tables.cells import Categories, Column, has_decimal_commas, is_text, trim_text, without_markers
-from rrl.data.readers.tables.columns import index_roles, one_column
+from rrl.data.readers.tables.columns import conventional_roles, index_roles, one_column
 from rrl.data.readers.tables.files import ColumnChunk, TableFile
 from rrl.data.readers.tables.gather import episode_ids, refuse_totals
-from rrl.data.readers.tables.times import TimeReader
+from rrl.data.readers.tables.times import TimeReader, with_date_column
 
 HOUR = 3600
 CELL_BYTES = 24  # of the wide table, while it is made and parsed
@@ -38,6 +38,8 @@ class LongTable:
         require(
             index["time"], f"A long table needs a time column, and {path} has none. Name it: env.columns.time=NAME."
         )
+        if mapping.get("time") is None:
+            index["time"] = with_date_column(index["time"], file)
         require_memory(path, CELL_BYTES * 4 * file.rows)
         for chunk in file.read([tag, value, *index["time"], *index["episode"]]):
             require(all(isinstance(it, pa.Array) for it in chunk.values()), f"{path} needs one reading in each row.")
@@ -68,6 +70,8 @@ class LongTable:
         require(self.growing["tag"].count, f"{self.source} has no row with a reading.")
         self.arrays = {name: growing.to_array() for name, growing in self.growing.items()}
         self.arrays["time"] = self.times.finish(self.arrays["time"])
+        if not (self.times.dated or self.times.clock_only):
+            require_seconds(self.env, self.index["time"][0], self.arrays["time"])
         self.row_numbers: dict[str, np.ndarray] = {}
         names = [self.index["time"][0], *self.index["episode"][:1], *self.tags.labels]
         return TableFile(names, 0, 0, self._read, row_numbers=self.row_numbers)
@@ -84,7 +88,10 @@ class LongTable:
         tag, ids, time = (self.arrays[name][rows] for name in ("tag", "episode", "time"))
         if self.times.dated:
             time = _without_clock_changes(time, (tag[1:] == tag[:-1]) & (ids[1:] == ids[:-1]))
-        period = self.env.period_seconds if not self.env.mapping.get("reward") else None  # rewards are summed, not held
+        has_reward = self.env.mapping.get("reward") or conventional_roles(used)["reward"]
+        period = (
+            None if has_reward else self.env.period_seconds
+        )  # rewards are summed later, so all their rows must stay
         slot = grid_steps(time, period) * period if period else time  # so that unaligned tags do not multiply the rows
         order = np.lexsort((time, ids) if ids.any() else (time,))
         is_new = np.append(True, (np.diff(slot[order]) != 0) | (np.diff(ids[order]) != 0))
@@ -127,10 +134,17 @@ def _without_clock_changes(time: np.ndarray, same_tag: np.ndarray) -> np.ndarray
     """
     gaps = np.diff(time)
     back = np.flatnonzero(same_tag & (gaps < 0) & (gaps > -HOUR) & (time[1:] // HOUR == time[:-1] // HOUR)) + 1
-    if 100 * np.count_nonzero(same_tag & (gaps < 0)) > len(time):  # the rows are simply out of order
+    tag = np.append(0, np.cumsum(~same_tag))
+    if np.count_nonzero(same_tag & (gaps < 0)) > max(len(time) / 100, tag[-1] + 1):  # the rows are simply out of order
         return time
-    hours, tags = np.unique(time[back] // HOUR, return_counts=True)
-    hours = hours[2 * tags > np.count_nonzero(~same_tag) + 1]  # a late row steps back for its own tag alone
+    hours, stepping = np.unique(time[back] // HOUR, return_counts=True)
+    # A late row steps back for its own tag alone. A tag with few readings in that hour shows nothing either way.
+    twice = np.flatnonzero(same_tag & (time[1:] // HOUR == time[:-1] // HOUR))
+    twice = twice[np.isin(time[twice] // HOUR, hours)]
+    frequent = np.unique(np.stack([time[twice] // HOUR, tag[twice]]), axis=1, return_counts=True)
+    hours = hours[2 * stepping > np.bincount(np.searchsorted(hours, frequent[0][0]), frequent[1] > 2, len(hours))]
+    if len(hours):
+        print_note(f"The clock steps back an hour {len(hours):,} times. The file's order is kept.")
     shift = np.searchsorted(hours, time // HOUR)
     for start in back[np.isin(time[back] // HOUR, hours)]:
         stop = start + 1

@@ -23,6 +23,7 @@ from rrl.data.readers.tables.columns import Roles, assign_roles, matching_column
 from rrl.data.readers.tables.files import TableFile, extension, table_files, without_pictures
 from rrl.data.readers.tables.gather import ColumnReader
 from rrl.data.readers.tables.long_form import LongTable
+from rrl.data.readers.tables.times import with_date_column
 from rrl.formulas import find_column
 from rrl.registry import READERS
 
@@ -58,6 +59,9 @@ def read_table(path: Path, env: EnvConfig, time_limit: int | None) -> Dataset:
         files, mapping, env = as_wide(path, files, env)
     first = next(iter(files))
     roles = assign_roles(files[first].names, mapping, str(first))
+    if mapping.get("time") is None and "time" in roles:
+        with as_user_error(first):
+            roles["time"] = with_date_column(roles["time"], files[first])
     named = _formula_columns(env, files[first].names)
     if env.reward is not None and not any(
         it.name == "reward" for formula in env.formulas.values() for it in formula.names

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rrl.core import UserError
+from rrl.core import UserError, normalize_name
 from rrl.data.readers.tables.cells import DECIMAL_COMMA, NUMBER, THOUSANDS, Column, is_text, trim_text
+from rrl.data.readers.tables.files import TableFile
 
 DAY = 86_400
 COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)[t_ ]?([0-2]\d)([0-5]\d)([0-5]\d)(z?)$"  # 20260131T140500
@@ -118,7 +119,10 @@ class TimeReader:
         if np.isnan(plain) and "." in date and not np.isnan(midnights[0]):  # with dots, the day comes first
             midnights[1] = np.nan
         if np.isnan(midnights).all() or (self.codes and self.clock_only != (not date)):
-            remedy = "Fix the cell, or give its format, as in env.time_format='%d.%m.%Y %H:%M'."
+            remedy = (
+                "If the row is a second header, units or a summary, remove it. Otherwise fix the cell, or give its "
+            )
+            remedy += "format, as in env.time_format='%d.%m.%Y %H:%M'."
             _refuse(place, cell, f"which is no date or time like those that rrl knows. {remedy}")
         self.codes[date], self.dated, self.clock_only = len(self.codes), bool(date), not date
         self.midnights.append(midnights)
@@ -139,6 +143,15 @@ class TimeReader:
                 f"{self.places[unclear[0]]}, and no date shows whether the day or the month comes first. {advice}"
             )
         return fitting[0]
+
+
+def with_date_column(time: list[str], file: TableFile) -> list[str]:
+    """If the `time` column holds only the time of day, a column named Date goes before it."""
+    dates = [name for name in file.names if normalize_name(name) in ("date", "datum", "day")]
+    if not (dates and file.typed_by_hand and (chunk := next(file.read(time), None))):
+        return time
+    first = trim_text(chunk[time[0]]).drop_null()[:1].to_pylist()
+    return [dates[0], *time] if first and re.match(r"\d\d?:\d\d", first[0]) else time
 
 
 def _midnight(text: str, patterns: Sequence[str]) -> float:
