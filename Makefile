@@ -7,11 +7,21 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo install test test-seeds test-slow lint peers bench results gpu
+.PHONY: demo demo-plant install test test-seeds test-slow lint peers bench results gpu
 
 demo: $(VENV)/.base
 	$(BIN)/rrl train algo=cql env=pendulum-mixed env.observe=positions train.steps=4000 eval.episodes=50
 	@echo "(to have rrl on your PATH, first run: source $(BIN)/activate)"
+
+demo-plant: OUT := runs/demo-plant-$(shell date +%Y%m%d-%H%M%S)
+demo-plant: $(VENV)/.all
+	$(BIN)/python -m rrl.envs.building $(OUT)/historian.csv
+	cp examples/building.yaml $(OUT)/plant.yaml
+	$(BIN)/rrl inspect env=$(OUT)/plant.yaml out=$(OUT)/inspect.png
+	$(BIN)/rrl fit env=$(OUT)/plant.yaml out=$(OUT)/world
+	$(BIN)/rrl train env=$(OUT)/plant.yaml algo=model_based world.path=$(OUT)/world out=$(OUT)/policy
+	$(BIN)/rrl compare runs=$(OUT)/policy
+	$(BIN)/rrl export run=$(OUT)/policy out=$(OUT)/policy.onnx guard=true
 
 install: $(VENV)/.all
 
@@ -35,6 +45,9 @@ bench: peers
 
 results: $(VENV)/.all $(VENV)/peers/d3rlpy/.made
 	$(BIN)/python scripts/results.py
+	$(INSTALL) '.[industrial]'
+	$(BIN)/python scripts/plants.py
+	$(BIN)/python scripts/verdicts.py --picture docs/verdicts.png
 
 peers: $(VENV)/.all $(VENV)/peers/torchrl/.made $(VENV)/peers/d3rlpy/.made
 

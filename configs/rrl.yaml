@@ -76,8 +76,12 @@ online: # see docs/online.md
   epsilon_steps: null # auto: simulator steps over which epsilon falls from 1 to that value
   data_share: null # auto: the fraction of a batch that comes from env.dataset
 
+world: # the simulator that rrl fit and algo=model_based learn from the data; see docs/model_based.md
+  path: null # a fitted world to use; null fits one in the run's folder
+  steps: null # gradient updates of its network; null chooses them from the data's size
+
 eval:
-  method: rollout # fqe also estimates the final policy's value from the data, which a search then maximises
+  method: rollout # fqe or compare also judges the final policy from the data, and a search maximises that
   updates: null # auto: gradient updates of the fqe fit
   every: null # auto: updates between evaluations
   episodes: 20 # 0 turns evaluation off

@@ -11,7 +11,9 @@ from rrl.core import DivergedError, Interrupted, JobsFailed, RankLost, Simulator
 from rrl.registry import CONFIG_DIR, choices
 
 # Maps each command to its module in rrl.commands.
-COMMANDS = {name: name for name in ("inspect", "train", "resume", "collect", "export", "report")} | {"eval": "evaluate"}
+COMMANDS = {name: name for name in ("inspect", "fit", "train", "resume", "compare", "collect", "export", "report")} | {
+    "eval": "evaluate"
+}
 
 
 def help_text() -> str:

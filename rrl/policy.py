@@ -1,6 +1,7 @@
 """The policy that is evaluated, saved and loaded, whichever algorithm trained it."""
 
 import copy
+import math
 import os
 import warnings
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from rrl.core.observations import Observation, flatten, named_parts
 from rrl.data import Carry, Spec
 from rrl.nn import Actor, PureNetwork, deterministic_action, greedy_action, only_allowed, sample_actions
 from rrl.nn.acting import act, acting_carry, lost_readings
+from rrl.nn.guard import guarded_act
 from rrl.registry import MEMORIES
 
 FORMAT, FORMAT_VERSION = "rrl policy", 3
@@ -80,31 +82,68 @@ class Policy:
         action, carry = self.explore(observation, carry, first, Exploration(sampled=not deterministic), mask)
         return self.spec.table.with_action_texts(action), carry
 
+    def act_guarded(
+        self,
+        observation: Any,
+        carry: Carry,
+        applied_action: ArrayLike | None = None,
+        first: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+    ) -> tuple[np.ndarray, Carry, np.ndarray]:
+        """Like `act`, and also the status `[*batch]`: 0 if fine, 1 if readings are held, 2 if unlike the training data.
+
+        `applied_action` is what was really applied in the step before. None stands for the policy's own action.
+        """
+        spec = self.spec
+        observation, reset, allowed = self._inputs(observation, carry, first, mask, lenient=True)
+        entries = math.prod(getattr(spec.actions, "shape", ()))
+        applied = np.array(applied_action, dtype=object)
+        if applied_action is not None and applied.size != reset.size * entries:
+            raise ValueError(f"applied_action has shape {applied.shape}, but needs {entries} entries for each row.")
+        applied = np.broadcast_to(applied, reset.size * entries) if applied_action is None else applied
+        texts = spec.table.action_categories or {0: getattr(spec.actions, "labels", ())}
+        numbers = [
+            texts.get(at % entries, ()).index(it) if isinstance(it, str) else math.nan if it is None else it
+            for at, it in enumerate(applied.ravel())
+        ]
+        tensors = torch.tensor(reset), torch.tensor(np.array(numbers, np.float64).reshape(*reset.shape, entries))
+        choose = partial(self._choose, how=Exploration(), allowed=allowed)
+        carry, status = guarded_act(self._actor, spec.raw_tensors(observation), carry, *tensors, choose)
+        return spec.table.with_action_texts(spec.actions.decode(carry["action"].numpy())), carry, status.numpy()
+
     def explore(
         self, observation: Any, carry: Carry, first: ArrayLike | None, how: Exploration, mask: ArrayLike | None = None
     ) -> tuple[np.ndarray, Carry]:
         """Like `act`, with exploration. The new carry holds the action that was taken, noise included."""
         spec = self.spec
-        if mask is None and spec.table.mask and hasattr(observation, "keys"):
-            mask = spec.table.mask_in(observation)
-        observation = self._arrays(observation)
-        batch_shape = self._batch_shape(observation, carry)
-        reset = np.zeros(batch_shape, dtype=bool) if first is None else np.asarray(first, dtype=bool)
-        if reset.shape != batch_shape:
-            raise ValueError(f"first has shape {reset.shape}, but the batch shape is {batch_shape}.")
+        observation, reset, allowed = self._inputs(observation, carry, first, mask)
         if fault := spec.find_invalid(observation):
             hint = " To hold missing readings, train with env.missing.hold." * (
                 spec.table.hold is None and "NaN" in fault
             )
             raise ValueError(f"The observation holds {fault} that would stay in the carry.{hint}")
 
-        choose = partial(self._choose, how=how, allowed=self._allowed(mask, batch_shape))
+        choose = partial(self._choose, how=how, allowed=allowed)
         carry = act(self._actor, spec.raw_tensors(observation), carry, torch.tensor(reset), choose)
         if "age" in carry and (lost := lost_readings(spec, carry["age"]).reshape(-1, len(spec.needed_entries))).any():
             names = [spec.table.observation[entry] for entry in np.compress(lost.any(0), spec.needed_entries)]
             problem = f"{format_names(names)} has had no reading within env.missing.hold={spec.table.hold} steps"
             warnings.warn(f"{problem}. Training left out such steps, so do not rely on this action.", stacklevel=3)
         return spec.actions.decode(carry["action"].numpy()), carry
+
+    def _inputs(
+        self, observation: Any, carry: Carry, first: ArrayLike | None, mask: ArrayLike | None, lenient: bool = False
+    ) -> tuple[Observation, np.ndarray, Tensor | None]:
+        """Checks the shapes. If it is `lenient`, a cell that cannot be read counts as missing."""
+        spec = self.spec
+        if mask is None and spec.table.mask and hasattr(observation, "keys"):
+            mask = spec.table.mask_in(observation)
+        observation = self._arrays(observation, lenient)
+        batch_shape = self._batch_shape(observation, carry)
+        reset = np.zeros(batch_shape, dtype=bool) if first is None else np.asarray(first, dtype=bool)
+        if reset.shape != batch_shape:
+            raise ValueError(f"first has shape {reset.shape}, but the batch shape is {batch_shape}.")
+        return observation, reset, self._allowed(mask, batch_shape)
 
     def _choose(self, output: Tensor, how: Exploration, allowed: Tensor | None) -> Tensor:
         sampled, noise, random_share = how
@@ -139,15 +178,15 @@ class Policy:
             raise ValueError("The mask allows no action.")
         return allowed
 
-    def _arrays(self, observation: Any) -> Observation:
+    def _arrays(self, observation: Any, lenient: bool) -> Observation:
         """The observation in float64: the parts that the agent sees, or a single array."""
         shapes, table = self.spec.frame_shape, self.spec.table
         if table.observation:
             if hasattr(observation, "keys"):  # a dict, or a row of a data frame
-                return table.from_names(observation, self.spec.needed_entries)
+                return table.from_names(observation, self.spec.needed_entries, lenient)
             cells = np.asarray(observation, dtype=None if hasattr(observation, "dtype") else object)
             if cells.shape[-1:] == (len(table.observation),):
-                return table.from_cells(cells, self.spec.needed_entries)
+                return table.from_cells(cells, self.spec.needed_entries, lenient)
             return np.zeros(cells.shape)  # `_batch_shape` explains the mistake
         if not isinstance(shapes, dict):
             if isinstance(observation, Mapping):

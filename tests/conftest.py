@@ -73,3 +73,8 @@ def inline_jobs(monkeypatch):
 @pytest.fixture
 def fixed_noise(monkeypatch):
     fix_noise(monkeypatch)
+
+
+@pytest.fixture
+def no_world_pictures(monkeypatch):
+    monkeypatch.setattr("rrl.training.world_fit.draw_fit", lambda *arguments: None)

@@ -11,6 +11,7 @@ import time
 import warnings
 from contextlib import closing
 from dataclasses import replace
+from html.parser import HTMLParser
 from pathlib import Path
 
 import gymnasium as gym
@@ -275,3 +276,17 @@ def write_sqlite(env_id, episodes):
         values = zip(*(column.tolist() for column in columns.values()), strict=True)
         database.executemany(f"INSERT INTO steps VALUES ({', '.join('?' * len(columns))})", values)
     return rows
+
+
+class Page(HTMLParser):
+    def __init__(self, path="runs/report.html"):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], set(), []
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attrs}
+
+    def handle_data(self, data):
+        self.texts.append(data)

@@ -243,3 +243,29 @@ class OneAllowed(gym.Env):
 
 
 gym.register("OneAllowed-v0", OneAllowed, max_episode_steps=5)
+
+
+class Lagged(gym.Env):
+    """x' = x / 2 + the action of the step before + d / 4, where d is drawn anew at each step. A third entry is noise.
+
+    The reward is -(x' - 1)². An action acts on an unknown d, so the best mean reward is minus the variance of d / 4,
+    which is 1 / 48.
+    """
+
+    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (3,)), gym.spaces.Box(-2, 2, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.pending = 1.0, 0.5
+        return self._observe(), {}
+
+    def step(self, action):
+        self.x, self.pending = self.x / 2 + self.pending + self.d / 4, float(action[0])
+        return self._observe(), -((self.x - 1) ** 2), False, False, {}
+
+    def _observe(self):
+        self.d, noise = self.np_random.uniform(-1, 1, 2)
+        return np.float32([self.x, self.d, noise])
+
+
+gym.register("Lagged-v0", Lagged, max_episode_steps=40)

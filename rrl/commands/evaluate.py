@@ -53,7 +53,12 @@ def _evaluate(values: dict[str, Any]) -> tuple[dict[str, Any], type[Method]]:
             task = simulator_task(config, policy.spec, folder)
         if video_path:
             _record(policy, config, task, video_path)
-        return method(config, task, stack).report(policy), method
+        evaluator = method(config.with_values({"out": str(folder.path)}), task, stack)
+        report = evaluator.report(policy)
+    is_own_task = not any(key.startswith("env") and key != "env.dataset" for key in values)
+    if task.dataset and is_own_task and Path(values["run"]).expanduser().absolute() in (folder.path, folder.policy):
+        folder.add_to_result(evaluator.key, report, task.dataset.sha256)  # so that `rrl report` shows it
+    return report, method
 
 
 def _record(policy: Policy, config: Config, task: Task, path: Path) -> None:

@@ -13,12 +13,12 @@ from rrl.policy import load_policy
 from rrl.registry import load_plugins
 from rrl.runs import RunFolder
 
-KEYS = ("run", "out", "plugins")
+KEYS = ("run", "out", "guard", "plugins")
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, guard: bool = False) -> Path:
     """Write a run folder's policy, or a policy file, as an ONNX file, and return its path."""
-    return Path(_export(run, out)["file"])
+    return Path(_export(run, out, guard)["file"])
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -26,11 +26,12 @@ def main(arguments: Sequence[str]) -> None:
     require_only(values, KEYS, "export")
     require(values.get("run"), "Name the run, or its policy file: run=FOLDER.")
     load_plugins(values.get("plugins"))
-    print(aligned_rows(_export(values["run"], values.get("out"))))
+    print(aligned_rows(_export(values["run"], values.get("out"), values.get("guard", False))))
 
 
-def _export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None) -> dict[str, str]:
+def _export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, guard: bool) -> dict[str, str]:
     """Returns the rows that describe the new file."""
+    require(isinstance(guard, bool), f"guard is true or false, not {guard!r}.")
     source = Path(run).expanduser().absolute()
     source = source / "policy.pt" if source.is_dir() else source
     path = Path(out or source.with_suffix(".onnx")).expanduser().absolute()
@@ -44,8 +45,8 @@ def _export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None) -> 
     by_role = {role: names for role, names in named.items() if names}
     by_role = by_role or (folder.data_columns() if folder.result.is_file() else {})  # older policies store no names
     columns = {f"{role}_columns": by_role[role] for role in named if role in by_role}
-    model = to_onnx(policy, columns | _about_table(policy.spec.table))
-    difference = check_against(policy, content := model.SerializeToString())
+    model = to_onnx(policy, columns | _about_table(policy.spec.table), guard)
+    difference = check_against(policy, content := model.SerializeToString(), guard)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(content)

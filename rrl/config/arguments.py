@@ -15,7 +15,7 @@ from rrl.config.task_file import is_task_file
 from rrl.core import UserError, first_line, require
 
 Overrides: TypeAlias = Sequence[str] | Mapping[str, Any]
-PATH_KEYS = ("out", "run", "runs", "video", "dataset", "env.dataset", "train.init_from", "env")
+PATH_KEYS = ("out", "run", "runs", "video", "dataset", "env.dataset", "train.init_from", "env", "world.path")
 TEXT_KEYS = ("env.reward", "env.baseline", "env.constraints.", "env.time_format")  # matched by their start
 NAME_KEYS = ("env.columns.", "env.observe", "env.exogenous", "env.actuator", "env.missing.markers", "env.period")
 

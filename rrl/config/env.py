@@ -122,6 +122,11 @@ class EnvConfig(Section):
         """By key: `env.reward`, `env.baseline` and each `env.constraints.NAME` that is set."""
         texts = {"env.reward": self.reward, "env.baseline": self.baseline}
         parsed = {key: parse_formula(key, text) for key, text in texts.items() if text is not None}
+        for name, text in (self.constraints or {}).items():
+            require(
+                not isinstance(text, dict),
+                f"The name of a constraint may not hold a dot, as env.constraints.{name}... does.",
+            )
         constraints = {f"env.constraints.{name}": text for name, text in (self.constraints or {}).items()}
         return parsed | {key: parse_comparison(key, str(text)) for key, text in constraints.items() if text is not None}
 

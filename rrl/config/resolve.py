@@ -63,6 +63,16 @@ def require_training_source(config: Config, typed: Collection[str]) -> None:
     if algo.needs_data and not (env.dataset or config.train.init_from):
         online = "To learn online, use algo=sac for continuous actions or algo=dqn for discrete ones."
         raise UserError(f"There is no data for algo={algo.name}. {offers}\n{online}")
+    if algo.needs_world and (config.is_online or not env.dataset):
+        raise UserError(
+            f"algo={algo.name} learns from a log alone. Give it env.dataset, or use algo=sac to learn online."
+        )
+    for key in (
+        key for key in typed if key.startswith("world.") and not algo.needs_world and config.eval.method == "rollout"
+    ):
+        raise UserError(
+            f"{key} applies to algo=model_based. To train algo={algo.name} in a world, see docs/model_based.md."
+        )
     if config.is_online and not algo.needs_rewards:
         remedy = "Give it env.dataset, and no online.* keys or train.env_steps, or use algo=sac or algo=dqn."
         raise UserError(f"algo={algo.name} would only copy itself online. {remedy}")

@@ -69,9 +69,16 @@ class OnlineConfig(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WorldConfig(Section):
+    prefix = "world."
+    path: str | None = None
+    steps: int | None = setting(None, at_least=1, at_most=10_000_000)
+
+
+@dataclass(frozen=True, kw_only=True)
 class EvalConfig(Section):
     prefix = "eval."
-    method: str = setting(choices=("rollout", "fqe"))
+    method: str = setting(choices=("rollout", "fqe", "compare"))
     every: int = setting(auto=True, at_least=1)
     episodes: int = setting(at_least=0)
     num_envs: int = setting(at_least=1)
@@ -126,6 +133,7 @@ class AlgoConfig(Section):
     prefix = "algo."
     needs_data: ClassVar[bool] = True  # false for an algorithm that can learn from a simulator alone
     needs_rewards: ClassVar[bool] = True
+    needs_world: ClassVar[bool] = False  # true for one whose learner is a `WorldLearner`
     name: str
     gamma: float = setting(0.99, at_least=0, at_most=1)
     memory_lr_scale: float = setting(auto=True, above=0)  # the memory's learning rate, as a share of the head's
@@ -179,6 +187,7 @@ class Config(Section):
     env: EnvConfig
     train: TrainConfig
     online: OnlineConfig
+    world: WorldConfig
     eval: EvalConfig
     logger: LoggerConfig
     device: str

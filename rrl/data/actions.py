@@ -83,6 +83,11 @@ class ContinuousActions:
         spans = np.maximum(np.subtract(self.high, self.low), 1e-30)
         return np.repeat(np.minimum(2 * np.array(self.rate or math.inf) / spans, 2), self.widths).tolist()
 
+    @property
+    def move_size(self) -> list[float]:
+        """For each entry, the change in the user's units that a change of 1 in a network's output makes."""
+        return np.minimum(np.subtract(self.high, self.low) / 2, self.rate or math.inf).tolist()
+
     def reach(self, position: Tensor, known: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The lowest and highest `[*batch, size]` within a step of `position`, or of anywhere if it is not `known`."""
         rate = position.new_tensor(self.unit_rate)

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rrl.core.observations import named_parts
+from rrl.core.observations import map_parts, named_parts
 from rrl.data.blocks import row_blocks
 from rrl.data.episodes import Episodes
 from rrl.data.moves import encode_actions
 from rrl.data.spec import Spec, channels_first
 
 PIXEL_SAMPLE = 1 << 24  # how many pixel values, from evenly spaced images, the mean and std are estimated from
+MAX_RANGES = 10_000
 RESOLUTION = 1e-7  # float32's precision: a smaller std, relative to the values, is rounding error
 
 
@@ -82,6 +83,22 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
         action_variance=float(np.square(action_std).mean()),
         pixels={name: pixels(name, np.flatnonzero(logged)) for name in spec.images},
     )
+
+
+def measure_ranges(episodes: Episodes, spec: Spec) -> tuple[tuple[float, float, float], ...]:
+    """`Spec.ranges`, which is empty for a frame with no plain numbers or with very many."""
+    if not 0 < spec.state_size <= MAX_RANGES:
+        return ()
+    count, found = len(episodes.rewards) + len(episodes.lengths), []
+    is_first = np.zeros(count, dtype=bool)
+    is_first[episodes.first_frames] = True
+    for block in row_blocks(np.broadcast_to(0, (count, spec.state_size))):
+        rows = slice(max(block.start - 1, 0), block.stop)
+        parts = named_parts(spec.tensors(map_parts(lambda part, rows=rows: part[rows], episodes.observations)))
+        numbers = torch.cat([parts[name].reshape(rows.stop - rows.start, -1) for name in spec.vector_sizes], 1)
+        changes = numbers.diff(dim=0, prepend=numbers[:1]).abs() * torch.as_tensor(~is_first[rows])[:, None]
+        found.append(torch.stack([-numbers.amin(0), numbers.amax(0), changes.amax(0)], 1))
+    return tuple((-low, high, change) for low, high, change in torch.stack(found).amax(0).tolist())
 
 
 def _moments(read: Callable[[np.ndarray], np.ndarray], used: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -37,6 +37,8 @@ class Spec:
     labels: dict[str, tuple[tuple[int, int], ...]] = field(default_factory=dict)  # each visible entry's (start, count)
     images: dict[str, str] = field(default_factory=dict)  # where the channels are: first or last
     table: TableColumns = field(default_factory=TableColumns)
+    # For each of a frame's plain numbers, its lowest and highest value in the data, and its largest change in a step.
+    ranges: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
 
     @cached_property
     def frame_shape(self) -> Shape | dict[str, Shape]:

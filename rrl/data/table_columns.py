@@ -35,7 +35,7 @@ class TableColumns:
     def numeric_markers(self) -> list[float]:
         return [number for number in map(_as_number, self.markers) if number is not None]
 
-    def from_names(self, reading: Any, needed: list[int]) -> np.ndarray:
+    def from_names(self, reading: Any, needed: list[int], lenient: bool) -> np.ndarray:
         """`[*batch, D]` from a dict by column name. Entries that are not `needed` may be absent, and become 0."""
         used = {self.observation[entry] for entry in needed}
         columns = {
@@ -47,18 +47,29 @@ class TableColumns:
         cells = np.zeros((*next(iter(shapes.values())), len(self.observation)), dtype=object)
         for name, values in columns.items():
             cells[..., [entry for entry, own in enumerate(self.observation) if own == name]] = values
-        return self.from_cells(cells, needed)
+        return self.from_cells(cells, needed, lenient)
 
-    def from_cells(self, cells: np.ndarray, needed: list[int]) -> np.ndarray:
-        """`[*batch, D]` numbers from cells that may be text or None. A missing reading becomes NaN."""
+    def from_cells(self, cells: np.ndarray, needed: list[int], lenient: bool) -> np.ndarray:
+        """`[*batch, D]` numbers from cells that may be text or None. A missing reading becomes NaN.
+
+        If it is `lenient`, so does any other text in a column of numbers, and an unknown category becomes -1.
+        """
         if cells.dtype.kind in "biuf":
             numbers = cells.astype(np.float64)
         else:
             numbers = np.zeros(cells.shape)
             for entry in needed:
-                column = [self._number(cell, entry) for cell in cells[..., entry].ravel()]
+                column = [self._number(cell, entry, lenient) for cell in cells[..., entry].ravel()]
                 numbers[..., entry] = np.reshape(column, cells.shape[:-1])
-        return np.where(np.isin(numbers, self.numeric_markers), np.nan, numbers) if self.markers else numbers
+        return self.without_markers(numbers)
+
+    def without_markers(self, values: np.ndarray) -> np.ndarray:
+        """Numeric markers become NaN. They are compared in float32, in which a file may have stored them."""
+        if not self.numeric_markers:
+            return values
+        with np.errstate(over="ignore"):
+            marked = np.isin(values.astype(np.float32), np.array(self.numeric_markers, np.float32))
+        return np.where(marked, np.nan, values) if marked.any() else values
 
     def mask_in(self, reading: Any) -> np.ndarray | None:
         """`[*batch, mask_size]`, if a dict by column name has the mask's columns."""
@@ -77,15 +88,17 @@ class TableColumns:
             named[..., entry] = np.array(labels, dtype=object)[actions[..., entry].astype(int)]
         return named
 
-    def _number(self, cell: Any, entry: int) -> float:
+    def _number(self, cell: Any, entry: int, lenient: bool) -> float:
         text, labels = str(cell).strip().lower(), self.categories.get(entry)
         if cell is None or text in (*MISSING_WORDS, "<na>", *self.markers):
             return math.nan
         if labels and text in (lowered := [label.lower() for label in labels]):
             return lowered.index(text)
+        if labels and isinstance(cell, str) and lenient:
+            return -1
         if labels and isinstance(cell, str):
             raise ValueError(f"{self.observation[entry]} is {cell!r}, but training saw only {format_names(labels)}.")
-        if (number := _as_number(text)) is None and text != "none":
+        if (number := _as_number(text)) is None and text != "none" and not lenient:
             raise ValueError(
                 f"{self.observation[entry]} is {cell!r}, where a number is needed. Pass None for no reading."
             )

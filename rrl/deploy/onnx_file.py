@@ -18,6 +18,7 @@ from rrl.core.observations import Shape, named_parts
 from rrl.data import Carry, ContinuousActions, MultiDiscreteActions, Spec
 from rrl.nn import deterministic_action, only_allowed
 from rrl.nn.acting import act
+from rrl.nn.guard import guarded_act
 from rrl.policy import Exploration, Policy
 
 FORMAT_VERSION, OPSET = 1, 18
@@ -39,8 +40,10 @@ class _Step(nn.Module):
         self.shapes = {name: tuple(part.shape) for name, part in policy.initial_carry().items()}
         self.sizes = {name: math.prod(shape) for name, shape in self.shapes.items() if math.prod(shape)}
 
-    def forward(self, parts: list[Tensor], carry: Tensor, first: Tensor, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """`masks` holds one mask for a policy that learned with masks, and is otherwise empty."""
+    def forward(
+        self, parts: list[Tensor], carry: Tensor, first: Tensor, applied: list[Tensor], masks: list[Tensor]
+    ) -> tuple[Tensor, ...]:
+        """`applied` holds one tensor for a guarded export, and `masks` one for a policy that learned with masks."""
         spec, rows = self.spec, carry.shape[0]
         state = {name: carry.new_zeros(rows, *shape) for name, shape in self.shapes.items()}
         for name, piece in zip(self.sizes, carry.split(list(self.sizes.values()), 1), strict=True):
@@ -57,6 +60,11 @@ class _Step(nn.Module):
         def choose(output: Tensor) -> Tensor:
             return deterministic_action(spec, only_allowed(output, spec.choices.allowed(masks[0]) if masks else None))
 
+        if applied:
+            state, status = guarded_act(
+                self.network, raw.get("", raw), state, first, applied[0].reshape(rows, -1), choose
+            )
+            return self._decoded(state["action"]), self.flatten(state, rows), status
         state = act(self.network, raw.get("", raw), state, first, choose)
         return self._decoded(state["action"]), self.flatten(state, rows)
 
@@ -76,19 +84,20 @@ class _Step(nn.Module):
         return action
 
 
-def to_onnx(policy: Policy, about: dict[str, Any]) -> onnx.ModelProto:
+def to_onnx(policy: Policy, about: dict[str, Any], guard: bool = False) -> onnx.ModelProto:
     """`about` goes into the file's metadata."""
     step, inputs, batch = _Step(policy).eval(), _inputs(policy), {0: torch.export.Dim("batch")}
     observations = [torch.zeros(2, *shape) for shape in inputs.values()]
+    applied = [torch.zeros(2, *getattr(policy.spec.actions, "shape", ()))] * guard
     masks = [torch.ones(2, len(policy.spec.table.mask), dtype=torch.bool)] if policy.spec.table.mask else []
-    example = observations, torch.zeros(2, sum(step.sizes.values())), torch.zeros(2, dtype=torch.bool), masks
+    example = observations, torch.zeros(2, sum(step.sizes.values())), torch.zeros(2, dtype=torch.bool), applied, masks
     labelled = policy.spec.discrete and len(policy.spec.choices.branches) == 1
     action_port, dynamic = (
         "position" if labelled else "action",
-        ([batch] * len(inputs), batch, batch, [batch] * len(masks)),
+        ([batch] * len(inputs), batch, batch, [batch] * guard, [batch] * len(masks)),
     )
-    names = [*inputs, "carry", "first", *["mask"] * len(masks)]
-    ports: dict[str, Any] = {"input_names": names, "output_names": [action_port, "next_carry"]}
+    names = [*inputs, "carry", "first", *["applied_action"] * guard, *["mask"] * len(masks)]
+    ports: dict[str, Any] = {"input_names": names, "output_names": [action_port, "next_carry", *["status"] * guard]}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter warns only about torch's internals
         program = torch.onnx.export(step, example, dynamic_shapes=dynamic, opset_version=OPSET, verbose=False, **ports)
@@ -123,7 +132,7 @@ def _make_mask_optional(model: onnx.ModelProto, size: int) -> None:
     graph.node.insert(2, helper.make_node("Expand", ["mask", "mask_shape"], ["mask_rows"]))
 
 
-def check_against(policy: Policy, content: bytes) -> float:
+def check_against(policy: Policy, content: bytes, guard: bool = False) -> float:
     """Runs the graph and the policy on random episodes with resets. Returns the largest error in action or carry."""
     session, rng = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), np.random.default_rng(0)
     step, carry, worst = _Step(policy), policy.initial_carry(CHECK_ROWS), 0.0
@@ -133,9 +142,17 @@ def check_against(policy: Policy, content: bytes) -> float:
         inputs = dict(zip(_inputs(policy), parts.values(), strict=True))
         if policy.spec.table.mask:
             inputs["mask"] = _random_mask(policy.spec, rng)
-        with warnings.catch_warnings(action="ignore"):  # about the long gaps among the random readings
-            action, carry = policy.explore(parts.get("", parts), carry, first, Exploration(), inputs.get("mask"))
-        onnx_action, onnx_carry = session.run(None, inputs | {"carry": onnx_carry, "first": first})
+        if guard:  # NaN stands for the policy's own last action
+            inputs["applied_action"] = np.full(
+                (CHECK_ROWS, *getattr(policy.spec.actions, "shape", ())), np.nan, np.float32
+            )
+            _, carry, status = policy.act_guarded(parts.get("", parts), carry, None, first, inputs.get("mask"))
+        else:
+            with warnings.catch_warnings(action="ignore"):  # about the long gaps among the random readings
+                _, carry = policy.explore(parts.get("", parts), carry, first, Exploration(), inputs.get("mask"))
+        action = policy.spec.actions.decode(carry["action"].numpy())
+        onnx_action, onnx_carry, *onnx_status = session.run(None, inputs | {"carry": onnx_carry, "first": first})
+        ties += guard and bool((onnx_status[0] != status).any())
         expected = step.flatten(carry, CHECK_ROWS).numpy()
         if policy.spec.discrete and (onnx_action != action).any():  # rounding may break a tie differently
             onnx_carry, ties = expected, ties + 1

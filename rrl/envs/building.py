@@ -3,6 +3,7 @@
 A step is 10 minutes. The walls' temperature is hidden, and the sensors are noisy. docs/datasets.md describes the task.
 """
 
+import argparse
 import csv
 import math
 from collections.abc import Callable, Iterator
@@ -124,3 +125,11 @@ def write_log(path: Path | str, steps: int = STEPS_IN_YEAR, seed: int = 0, opera
 
 # The namespace keeps it apart from any other Building-v0 that a user registers.
 gym.register("rrl/Building-v0", "rrl.envs.building:Building", max_episode_steps=STEPS_IN_WEEK)
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Writes a year of the building's raw log.")
+    parser.add_argument("file", type=Path)
+    if (file := parser.parse_args().file).exists():
+        parser.error(f"{file} exists")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_log(file)

@@ -25,6 +25,8 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
             # D4RL's presets choose the older versions on purpose.
             warnings.filterwarnings("ignore", message=".*is out of date")
             return gym.make(env_id, **kwargs)
+    except UserError:
+        raise
     except (gym.error.UnregisteredEnv, ModuleNotFoundError) as error:
         remedy = "For a simulator from another package, install it and write env.id=module:Id."
         if ":" in env_id and isinstance(error, ModuleNotFoundError):

@@ -1,12 +1,13 @@
-"""The ways to evaluate a policy: rollouts in a simulator, errors on held-out data, and fitted Q evaluation."""
+"""The ways to evaluate a policy: rollouts in a simulator, errors on held-out data, fitted Q evaluation, and a world."""
 
 from rrl.config import Config
 from rrl.core import UserError, require
+from rrl.evaluation.compare.evaluator import CompareEvaluator
 from rrl.evaluation.fqe.evaluator import FQEEvaluator
 from rrl.evaluation.rollouts import RolloutEvaluator
 from rrl.training import Method
 
-METHODS: dict[str, type[Method]] = {"rollout": RolloutEvaluator, "fqe": FQEEvaluator}
+METHODS: dict[str, type[Method]] = {"rollout": RolloutEvaluator, "fqe": FQEEvaluator, "compare": CompareEvaluator}
 
 
 def require_method_usable(config: Config) -> None:

@@ -12,7 +12,8 @@ from rrl.config import Config
 from rrl.core import UserError
 from rrl.data import Spec
 from rrl.envs import simulators
-from rrl.play import episode_seeds, rollout
+from rrl.play import episode_seeds
+from rrl.play.player import returns_and_lengths
 from rrl.policy import Policy
 from rrl.runs import data_return
 from rrl.training import Method, Task, compute_context, ranks
@@ -27,10 +28,16 @@ class RolloutEvaluator(Method):
         count = min(config.eval.num_envs, config.eval.episodes) if task.env and ranks.is_leader() else 0
         self.envs, self.enabled = stack.enter_context(simulators(config.env, count, task.reward)), count > 0
         self.seeds = episode_seeds(config.seed, config.eval.episodes)
+        self.by_step, self.steps = "time_limits" in (task.data_summary or {}), 0  # of the last evaluation
+
+    def _play(self, policy: Policy, on_step: Callable[[int], object]) -> list[float]:
+        returns, lengths = zip(*returns_and_lengths(policy, self.envs, self.seeds, on_step), strict=True)
+        self.steps = sum(lengths)
+        return list(returns)
 
     def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> list[float]:
         with torch.random.fork_rng(devices=[]):  # a simulator may draw from torch's generator
-            return rollout(policy, self.envs, self.seeds, lambda _: check_stop())
+            return self._play(policy, lambda _: check_stop())
 
     def metrics(self, outcome: list[float]) -> dict[str, float]:
         mean, scale = self.score(outcome), self.task.score_scale
@@ -41,18 +48,25 @@ class RolloutEvaluator(Method):
         return {"return": self.score(outcome), "data": self.task.data_return}
 
     def result(self, outcome: list[float]) -> dict[str, Any]:
-        return {"normalized_score": None, **self.metrics(outcome), "episodes": len(outcome)}
+        found, data = (
+            {"normalized_score": None, **self.metrics(outcome), "episodes": len(outcome)},
+            self.task.data_summary,
+        )
+        if not (self.by_step and data and data["return_mean"] is not None):
+            return found
+        logged = data["return_mean"] * data["episodes"] / data["steps"]
+        return found | {"step_reward": sum(outcome) / self.steps, "data_step_reward": logged}
 
     def score(self, outcome: list[float]) -> float:
         return float(np.mean(outcome))
 
     def is_current(self, outcome: list[float] | None) -> bool:
-        return len(outcome or ()) == len(self.seeds)
+        return len(outcome or ()) == len(self.seeds) and not self.by_step  # a checkpoint has no lengths
 
     def report(self, policy: Policy) -> dict[str, Any]:
         bar = tqdm(total=len(self.seeds), unit="episode", leave=False, disable=None)
         with compute_context(torch.device("cpu"), 1, self.config.seed), bar:
-            returns = rollout(policy, self.envs, self.seeds, bar.update)
+            returns = self._play(policy, bar.update)
         about = {"env_id": self.config.env.id, "dataset": self.task.data_summary, "returns": returns}
         return self.result(returns) | about | {"score_scale": self.task.score_scale and self.task.score_scale._asdict()}
 
@@ -64,6 +78,10 @@ class RolloutEvaluator(Method):
         if report["return_mean"] is not None:
             played = f"{report['episodes']} episodes of {report['env_id']}"
             rows["policy return"] = f"{report['return_mean']:.2f} ± {report['return_std']:.2f} over {played}"
+        if "step_reward" in report:
+            limits = "the logged episodes are cut off after {data:,.0f} steps, and the simulator's after {simulator:,}"
+            rows["reward of a step"] = "{step_reward:.4g}, and {data_step_reward:.4g} in the data".format(**report)
+            rows["data return"] = f"not comparable: {limits.format(**report['dataset']['time_limits'])}"
         if report["normalized_score"] is not None:
             scale = "{name} (0 is {low:g}, 100 is {high:g})".format(**report["score_scale"])
             rows["normalised score"] = f"{report['normalized_score']:.1f} on {scale}"

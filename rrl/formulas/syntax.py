@@ -71,6 +71,20 @@ class Formula:
     def names(self) -> list[Name]:
         return [leaf for leaf in leaves(self.root) if isinstance(leaf, Name)]
 
+    @property
+    def terms(self) -> list[str]:
+        """If it is a sum, the text of each term with its sign, and otherwise the whole text."""
+        starts, depth, after_value = [0], 0, False
+        for token in (
+            TOKEN.finditer(self.text) if isinstance(self.root, Chain) and self.root.operators[0] in "+-" else ()
+        ):
+            starts += [token.start()] * (token[0] in ("+", "-", "\u2212") and after_value and not depth)
+            depth += (token[0] == "(") - (token[0] == ")")
+            after_value = token.lastgroup in ("number", "word", "column", "text") or token[0] in ")]"
+        return [
+            " ".join(self.text[start:stop].split()) for start, stop in zip(starts, [*starts[1:], None], strict=True)
+        ]
+
     def refuse(self, problem: str, at: int) -> NoReturn:
         """Raises an error that points at the character `at`."""
         start = max(0, at - AROUND)

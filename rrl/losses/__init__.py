@@ -3,4 +3,12 @@
 from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
 from rrl.losses.imitation import ERROR_SMOOTHING, cloning_losses, imitation_weight
 from rrl.losses.masked import masked_mean, masked_mse
-from rrl.losses.td import double_q_value, expectile_loss, multi_step_target, standardize_rewards, td_loss, td_target
+from rrl.losses.td import (
+    double_q_value,
+    expectile_loss,
+    lambda_returns,
+    multi_step_target,
+    standardize_rewards,
+    td_loss,
+    td_target,
+)

@@ -48,6 +48,16 @@ def multi_step_target(
     return target
 
 
+def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, lam: float) -> Tensor:
+    """The λ-return from each step to the row's end, with a `discount` for each step; all `[*batch, T]`."""
+    same_shape(reward, discount, next_value)
+    own, carried = reward + discount * (1 - lam) * next_value, discount * lam
+    returns = [next_value[..., -1]]
+    for now, weight in zip(own.unbind(-1)[::-1], carried.unbind(-1)[::-1], strict=True):
+        returns.append(torch.addcmul(now, weight, returns[-1]))
+    return torch.stack(returns[:0:-1], -1)
+
+
 def double_q_value(q: Tensor, target_q: Tensor) -> Tensor:
     """The target network's value `[...]` of the online network's choice; both `[..., n]`.
 

@@ -133,15 +133,22 @@ def episode_seeds(seed: int, episodes: int, stream: int = 0) -> list[int]:
 def rollout(
     policy: Policy, envs: Sequence[gym.Env], seeds: Sequence[int], on_step: Callable[[int], object] = lambda _: None
 ) -> list[float]:
-    """One episode's return for each seed.
+    """One episode's return for each seed."""
+    return [total for total, _ in returns_and_lengths(policy, envs, seeds, on_step)]
+
+
+def returns_and_lengths(
+    policy: Policy, envs: Sequence[gym.Env], seeds: Sequence[int], on_step: Callable[[int], object]
+) -> list[tuple[float, int]]:
+    """Of one episode for each seed.
 
     Every seed is played to its end, whichever simulator is free to take it. So the returns do not
     depend on how many simulators there are, and short episodes are not favoured.
     After each step, `on_step` is told how many episodes have just ended.
     """
     ended = play(Player(policy, envs, iter(seeds), record=False), Exploration(), on_step)
-    returns = {episode.seed: float(np.cumsum(episode.rewards)[-1]) for episode in ended}
-    return [returns[seed] for seed in seeds]
+    found = {episode.seed: (float(np.cumsum(episode.rewards)[-1]), len(episode.rewards)) for episode in ended}
+    return [found[seed] for seed in seeds]
 
 
 def play(player: Player, exploration: Exploration, on_step: Callable[[int], object]) -> Iterator[RunningEpisode]:

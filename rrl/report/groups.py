@@ -62,7 +62,20 @@ class Group:
         return [run.metrics[metric] for run in self.runs if run.finished and metric in run.metrics]
 
     def estimate(self, metric: str) -> Estimate | None:
-        return bootstrap_iqm(values) if (values := self.values(metric)) else None
+        """If each run's metric is itself an estimate, the interval covers the runs' own intervals too."""
+        if not (values := self.values(metric)):
+            return None
+        value, low, high = found = bootstrap_iqm(values)
+        if not (own := [run.intervals[metric] for run in self.runs if run.finished and metric in run.intervals]):
+            return found
+        lowest, highest = interquartile_mean(np.array(own).T).tolist()
+        return Estimate(
+            value, min(lowest, value if low is None else low), max(highest, value if high is None else high)
+        )
+
+    @property
+    def warned(self) -> bool:
+        return any(run.warnings for run in self.runs)
 
     def curve(self, metric: str) -> dict[int, Estimate]:
         """Estimates at the steps that all finished runs logged. If none has finished, all runs are used."""
@@ -90,7 +103,7 @@ class Comparison:
     runs: list[Run]
     groups: list[Group]
     keys: list[str]  # every setting that differs
-    naming: list[str]  # enough of them to tell the groups apart
+    naming: list[str]  # those that the user changed, and enough to tell the groups apart
     short: dict[str, str]  # maps a path to its file name, where that name is unique
 
     def names(self, group: Group) -> list[str]:
@@ -132,6 +145,14 @@ def group_runs(runs: list[Run]) -> Comparison:
     for key in keys:
         if distinct([*naming, key]) > distinct(naming):
             naming.append(key)
+    # What the user changed is shown too. Runs of earlier releases did not record it, so it is also inferred: a key
+    # that differs where the main keys agree cannot be a default.
+    changed = {key for run in trained for key in run.changed}
+    seen: dict[tuple[str, ...], dict[str, str]] = {}
+    for group in groups.values():
+        first = seen.setdefault(tuple(group.settings.get(key, "") for key in MAIN_KEYS), group.settings)
+        changed |= {key for key in keys if first[key] != group.settings[key]}
+    naming = [key for key in keys if key in naming or key in changed]
     ordered = sorted(groups.values(), key=lambda group: [_numbers_first(group.settings[key]) for key in naming])
     return Comparison(runs, ordered, keys, naming, _short_paths(ordered))
 

@@ -1,26 +1,21 @@
 """A comparison as one HTML page, with no script and nothing to fetch."""
 
-import io
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from rrl.report.groups import TASK_KEYS, Comparison, Estimate, Group, as_text, heading
+from rrl.report.html import COLORS, STYLE, render, to_svg
 from rrl.report.runs import CURVES
 from rrl.report.text import ESTIMATED, format_duration, format_number, notes, printable, summary_rows, unfinished_rows
 
-COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
 GREY = "#a0a0a0"  # for the groups after the best len(COLORS)
-# Labels stay text in the SVG, where matplotlib escapes them, and a $ in one does not start a formula.
-STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "rrl", "text.parse_math": False, "font.size": 9}
 
 
 def render_page(comparison: Comparison, title: str) -> str:
@@ -33,22 +28,22 @@ def render_page(comparison: Comparison, title: str) -> str:
         + [format_number(run.metrics.get(key)) for key in ("steps", "return_mean", "seconds")]
         for run in comparison.runs
     ]
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("rrl.report", "."), autoescape=True, trim_blocks=True)
-    templates.finalize = lambda value: printable(value) if type(value) is str else value
     charts = list(filter(None, (_chart(comparison, groups) for groups in tasks.values())))
     spent = format_duration(sum(run.metrics.get("seconds", 0) for run in comparison.runs))
     tables = {"summary": summary_rows(comparison), "unfinished": unfinished_rows(comparison), "every_run": every_run}
     tables["settings"] = [[*map(heading, comparison.keys)], *(list(it.settings.values()) for it in comparison.groups)]
-    page = templates.get_template("page.html")
-    return page.render(title=title, runs=comparison.runs, spent=spent, notes=notes(comparison), charts=charts, **tables)
+    return render(
+        "page.html", title=title, runs=comparison.runs, spent=spent, notes=notes(comparison), charts=charts, **tables
+    )
 
 
 def _chart(comparison: Comparison, groups: list[Group]) -> dict[str, Any] | None:
     """The chart of one task's groups, sorted with the best first. None if there is nothing to draw."""
     logged = {name for group in groups for run in group.runs for name, curve in run.curves.items() if curve}
     drawn = next((name for name in CURVES if name in logged), "return_mean")
-    final, reference = ("return_mean", groups[0].data_return) if "return_mean" in logged else ("fqe_value", None)
-    labels = [(comparison.label(group, omit=TASK_KEYS), group) for group in groups]  # the heading names the task
+    estimated = "gain" if any(group.values("gain") for group in groups) else "fqe_value"
+    final, reference = ("return_mean", groups[0].data_return) if "return_mean" in logged else (estimated, None)
+    labels = [(comparison.label(it, omit=TASK_KEYS) + _caveat(it, final), it) for it in groups]
     series = [Series(label, it.curve(drawn), it.estimate(final), it.values(final)) for label, it in labels]
     series.sort(key=lambda it: -it.final.value if it.final else math.inf)
     if not any(it.curve or it.final for it in series):
@@ -57,6 +52,12 @@ def _chart(comparison: Comparison, groups: list[Group]) -> dict[str, Any] | None
     caption += "" if reference is None else f" The dashed line is the data's return, {format_number(reference)}."
     caption += f" All but the best {len(COLORS)} groups are grey." * (len(series) > len(COLORS))
     return {"task": groups[0].task, "caption": caption, "svg": draw_task(series, reference, ESTIMATED[final])}
+
+
+def _caveat(group: Group, metric: str) -> str:
+    if metric == "gain":
+        return f" ({', '.join(sorted({run.verdict for run in group.runs if run.verdict}) or ['not judged'])})"
+    return " (with a warning)" * (metric == "fqe_value" and group.warned)
 
 
 class Series(NamedTuple):
@@ -92,7 +93,4 @@ def draw_task(series: Sequence[Series], reference: float | None, final_title: st
     finals.set(xlabel=final_title, yticks=[], ylim=(max(4, min(len(series), len(COLORS))) - 0.5, -0.8))
     for axes in (curves, finals):
         axes.grid(color="0.9")
-    svg, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    with warnings.catch_warnings(action="ignore"):  # matplotlib's font may lack a glyph, but the browser draws the text
-        figure.savefig(svg, format="svg", metadata=no_metadata, bbox_inches="tight")  # widens to fit long labels
-    return Markup(svg.getvalue()[svg.getvalue().index("<svg") :])
+    return to_svg(figure)

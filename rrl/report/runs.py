@@ -17,7 +17,7 @@ CURVES = {  # the page draws the first of these that the runs logged
     "heldout_td_loss": "TD error on held-out steps",
     "heldout_action_error": "Action error on held-out steps",
 }
-FINAL_METRICS = ("steps", "return_mean", "return_std", "normalized_score", "seconds")
+FINAL_METRICS = ("steps", "return_mean", "return_std", "normalized_score", "step_reward", "data_step_reward", "seconds")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -31,6 +31,11 @@ class Run:
     scale: str | None = None  # of the normalised score
     curves: dict[str, dict[int, float]] = field(default_factory=dict)  # by metric, then by step
     trained: bool = False  # if not, the settings that are derived from the data are still null
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # of the metrics that are estimates
+    warnings: list[str] = field(default_factory=list)  # of fitted Q evaluation
+    verdict: str | None = None  # of `rrl compare`, with its reason
+    reason: str | None = None
+    changed: list[str] = field(default_factory=list)  # the keys that the user set, if the run recorded them
 
     @property
     def finished(self) -> bool:
@@ -57,9 +62,25 @@ def read_run(path: Path, root: Path) -> Run:
         finite = {key: value for key, value in metrics.items() if value is not None and math.isfinite(value)}
         status, cause = str(result["status"]), result.get("error") and str(result["error"])
         scale = (result.get("score_scale") or {}).get("name")
-        return Run(name, status, cause, settings, finite, scale, _curves(folder.metrics), trained="device" in result)
+        run = Run(name, status, cause, settings, finite, scale, _curves(folder.metrics), trained="device" in result)
+        run.changed = [str(key) for key in result.get("changed_keys", ())]
+        if fqe := result.get("fqe"):
+            run.intervals["fqe_value"], run.warnings = _pair(fqe["value_interval"]), list(map(str, fqe["warnings"]))
+        if found := result.get("comparison"):
+            run.intervals["gain"] = _pair(found["gain_interval"])
+            run.verdict, run.reason, run.metrics["gain_error"] = (
+                str(found["verdict"]),
+                str(found["reason"]),
+                found["gain_error"],
+            )
+        return run
     except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
         return Run(name, "unreadable", first_line(error))
+
+
+def _pair(interval: list[float]) -> tuple[float, float]:
+    low, high = map(float, interval)
+    return low, high
 
 
 def _curves(path: Path) -> dict[str, dict[int, float]]:

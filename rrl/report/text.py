@@ -3,15 +3,18 @@
 import csv
 import io
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from rrl.report.groups import Comparison, Estimate, Group, as_text, heading
+from rrl.report.runs import Run
 
 ESTIMATED = {"return_mean": "return", "normalized_score": "normalised score", "fqe_value": "FQE value"}
+ESTIMATED |= {"gain": "gain", "step_reward": "reward of a step"}
 PER_RUN = ("steps", "return_mean", "return_std", "normalized_score", "fqe_value", "data_return", "seconds")
+PER_RUN_IF_PRESENT = ("gain", "step_reward", "data_step_reward")
 METHOD = "Each result is the interquartile mean over a group's finished runs, with its 95% bootstrap interval."
-FEW_SEEDS = 5
+FEW_SEEDS, MAX_NAMES = 5, 2
 
 
 def format_number(value: float | None) -> str:
@@ -35,13 +38,19 @@ def summary_rows(comparison: Comparison) -> list[list[str]]:
 
     def cells(group: Group) -> dict[str, str]:
         finished, seconds = sum(run.finished for run in group.runs), group.values("seconds")
+        names, verdicts = [run.name for run in group.runs], Counter(run.verdict for run in group.runs if run.verdict)
+        shown = names if len(names) <= MAX_NAMES else [f"{names[0]} and {len(names) - 1} more"]
         return {
             **dict(zip(map(heading, comparison.naming), comparison.names(group), strict=True)),
             "finished": f"{finished} of {len(group.runs)}",
             **{title: format_interval(group.estimate(metric)) for metric, title in ESTIMATED.items()},
             "scale": next((str(run.scale) for run in group.runs if "normalized_score" in run.metrics), ""),
             "data return": format_number(group.data_return),
+            "in the data": format_number(group.runs[0].metrics.get("data_step_reward")),
+            "verdict": ", ".join(f"{it} ({count})" if len(names) > 1 else it for it, count in verdicts.most_common()),
+            "FQE warning": "yes, see below" * group.warned,
             "time per run": format_duration(statistics.mean(seconds)) if seconds else "",
+            "runs": ", ".join(shown),
         }
 
     rows = list(map(cells, comparison.groups))
@@ -60,6 +69,35 @@ def notes(comparison: Comparison) -> list[str]:
         seeds = Counter(as_text(run.settings.get("seed")) for run in group.runs if run.finished)
         if max(seeds.values(), default=1) > 1:
             found.append(f"Runs share a seed, which narrows the interval, in: {comparison.label(group)}.")
+    if any(run.intervals for run in comparison.runs):
+        found.append("For an FQE value or a gain, the interval also covers each run's own.")
+    if any(group.values("step_reward") for group in groups):
+        found.append("Where the data's time limit differs from the simulator's, compare the reward of a step.")
+    by_warning = defaultdict(list)
+    for run in comparison.runs:
+        for warning in [*run.warnings, *[f"The verdict is unknown. {run.reason}"] * (run.verdict == "unknown")]:
+            by_warning[warning].append(run.name)
+    found += [f"{', '.join(names)}: {warning}" for warning, names in by_warning.items()]
+    return found + _best_of_many(groups)
+
+
+def _best_of_many(groups: list[Group]) -> list[str]:
+    """The best of N estimates is too high, so its interval is widened to hold for all N at once (Bonferroni)."""
+    judged, found = defaultdict[str, list[Run]](list), []
+    for group in groups:
+        judged[group.task] += [run for run in group.runs if run.finished and run.verdict]
+    for runs in judged.values():
+        extra = statistics.NormalDist().inv_cdf(1 - 0.025 / max(len(runs), 1)) - statistics.NormalDist().inv_cdf(0.975)
+        bounds = {
+            run.name: run.intervals["gain"][0] - extra * run.metrics["gain_error"]
+            for run in runs
+            if run.verdict == "better"
+        }
+        if len(runs) > 1 and bounds:
+            best = max(bounds, key=bounds.__getitem__)
+            outcome = "so it is still better" if bounds[best] > 0 else "so it is not shown to be better"
+            allowing = f"Allowing for that choice, its gain is at least {bounds[best]:.3g} a step, {outcome}"
+            found.append(f"{best} is the best of {len(runs)} judged runs. {allowing}.")
     return found
 
 
@@ -99,7 +137,12 @@ def spreadsheet(comparison: Comparison) -> str:
         row: dict[str, Any] = {"run": run.name, "status": run.status, "error": run.error}
         row |= {key: run.settings.get(key) for key in (*comparison.keys, "seed")}
         row |= {key: run.metrics.get(key) for key in PER_RUN}
-        rows.append(row | {"score_scale": run.scale, **of_group.get(id(run), {"group": None})})
+        row |= {"score_scale": run.scale, **of_group.get(id(run), {"group": None})}
+        row |= {key: run.metrics[key] for key in PER_RUN_IF_PRESENT if key in run.metrics}
+        for metric, (low, high) in run.intervals.items():
+            row |= {f"{metric}_run_low": low, f"{metric}_run_high": high}
+        row |= {"fqe_warnings": " ".join(run.warnings)} if "fqe_value" in run.intervals else {}
+        rows.append(row | ({"verdict": run.verdict, "reason": run.reason} if run.verdict else {}))
     titles = list(dict.fromkeys(title for row in rows for title in row))
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(_cell, row) for row in [titles, *(map(row.get, titles) for row in rows)])

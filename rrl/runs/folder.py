@@ -18,12 +18,15 @@ NOT_EVALUATED = {"episodes": 0} | dict.fromkeys(("return_mean", "return_std", "n
 
 
 def data_return(result: dict[str, Any]) -> float | None:
-    return (result.get("dataset") or {}).get("return_mean")
+    """None also if the logged episodes have another time limit than the simulator's, so that returns do not compare."""
+    data = result.get("dataset") or {}
+    return None if "time_limits" in data else data.get("return_mean")
 
 
 def final_metrics(result: dict[str, Any]) -> dict[str, float]:
     """The metrics in a result.json that are measured once at the end, and so are not in metrics.jsonl."""
-    return {"fqe_value": estimate["value"]} if (estimate := result.get("fqe")) else {}
+    fqe, comparison = result.get("fqe"), result.get("comparison")
+    return ({"fqe_value": fqe["value"]} if fqe else {}) | ({"gain": comparison["gain"]} if comparison else {})
 
 
 class RunFolder:
@@ -89,6 +92,13 @@ class RunFolder:
             raise UserError(f"{self.result} is damaged, or is not rrl's. Copy the run again.") from error
         require_version(self.result, version, FOLDER_VERSION)
         return result
+
+    def add_to_result(self, key: str, value: Any, data_sha256: str) -> None:
+        """Records a later evaluation of the last policy on the run's own data, unless the run is training."""
+        with suppress(OSError, UserError), self.locked():
+            result = self.read_result()
+            if (result.get("dataset") or {}).get("sha256", data_sha256) == data_sha256:
+                write_text(self.result, json.dumps(result | {key: value}, indent=2) + "\n")
 
     def data_columns(self) -> dict[str, list[str]]:
         """The names of the data's columns by role, for a run on a table."""

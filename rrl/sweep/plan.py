@@ -9,6 +9,7 @@ import re
 import secrets
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from hydra.errors import HydraException
 
 from rrl.config import Config, Settings, dotted
 from rrl.config.arguments import PATH_KEYS, parse, to_override
+from rrl.config.check import check
 from rrl.config.compose import Composer
 from rrl.core import UserError, require, sha256
 from rrl.data.readers.in_memory import SAVED_NAME
@@ -41,7 +43,7 @@ ADDED_KEYS: tuple[str, ...] = (
     "env.limits.",
     "env.missing.",
 )
-ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value")
+ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value", "world.")
 
 
 def key_of(argument: str) -> str:
@@ -117,6 +119,21 @@ class Planner:
             given["logger"] |= {"group": given["logger"]["group"] or self.folder.name, "id": secrets.token_hex(8)}
         return JobSpec(str(path), given, typed, str(Path.cwd())), mistake
 
+    def require_comparable(self, swept: list[Override]) -> None:
+        """An algorithm or a preset may set a key, such as algo.gamma, on which a search's objective depends."""
+        for override in (it for it in swept if it.is_choice_sweep()):
+            configs = []
+            for value in override.sweep_string_iterator():
+                with suppress(UserError):  # `plan` reports it
+                    configs.append(
+                        check(self.composer.compose(parse([*self.fixed, f"{override.key_or_group}={value}"])))
+                    )
+            if configs and (method := METHODS[configs[0].eval.method]).uses_data:
+                first, *others = (dotted(asdict(config)) for config in configs)
+                method.require_searchable(
+                    configs[0], [key for key in first for it in others if it.get(key) != first[key]]
+                )
+
     def _check(self, config: Config) -> None:
         if config.env.dataset:
             require_present(config.env.dataset)
@@ -136,6 +153,8 @@ class Planner:
             flat["env.dataset"] = saved.name  # `rrl.train(data=)` wrote it, and it moves with the sweep's folder
         if source := flat.get("train.init_from"):
             flat["weights"] = self._file_digest(RunFolder(str(source)).policy)
+        if world := flat.get("world.path"):
+            flat["world"] = self._file_digest(Path(str(world), "world.pt"))
         digest, content = _digest(flat), self._file_digest(Path(str(flat.get("env.dataset"))))
         earlier = RunFolder(self.known.get(digest, self.folder))
         data = earlier.read_result().get("dataset") if earlier.status() else None

@@ -38,6 +38,7 @@ def run_sweep(arguments: Sequence[str], composer: Composer) -> Path:
     OmegaConf.set_struct(config, False)
 
     sweep = Sweep(config, Planner(folder.path, fixed, composer, [it.key_or_group for it in swept if searches]))
+    sweep.planner.require_comparable(swept if searches else [])
     try:
         run_sweeper(config, [str(override.input_line) for override in swept], folder.path, sweep.run_batch)
     except ValueError as error:  # Optuna cannot name a best trial if none has finished

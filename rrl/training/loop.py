@@ -20,10 +20,10 @@ from rrl.data import Batch, Scalars
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
 from rrl.runs.curves import draw_curves
 from rrl.training import ranks, updater
+from rrl.training.batch_source import BatchSource
 from rrl.training.device import restore_rng, rng_state
 from rrl.training.evaluator import Evaluator
 from rrl.training.signals import Signals, StopRequested
-from rrl.training.sources import BatchSource
 from rrl.training.task import Task
 
 REDRAW_SECONDS = 60
@@ -41,6 +41,7 @@ class Progress:
     best_return: float | None = None
     seconds: float = 0.0
     update_seconds: float = 0.0  # without evaluation and saving
+    changed_keys: list[str] = field(default_factory=list)  # those that the user set, for `rrl report`
     outcomes: dict[str, Any] = field(default_factory=dict)  # of the last evaluation, by each evaluator's key
 
     def to_dict(self) -> dict[str, Any]:
@@ -140,11 +141,14 @@ class Loop:
         began = time.perf_counter()
         batch = updater.to_device(self.source.sample(self.train.batch_size), self.task.device)
         metrics = updater.update_on_ranks(self.learner, self.update, batch)
+        if progress.pending and metrics.keys() != progress.sums.keys():  # the algorithm has entered another phase
+            progress.pending, progress.sums = 0, {}
         for name, value in metrics.items():
             progress.sums[name] = progress.sums[name] + value if progress.pending else value.clone()
         progress.pending += 1
         progress.step += 1
         progress.update_seconds += time.perf_counter() - began
+        self.source.after_update(progress.step)
         self.bar.update()
 
     def _report(self) -> None:
@@ -221,7 +225,7 @@ class Loop:
         """The content of result.json. An evaluation is in it only if it is that of the current weights."""
         task, progress = self.task, self.progress
         result: dict[str, Any] = {"status": "running", "error": None, "steps": progress.step}
-        result |= {"env_steps": self.source.env_steps, **NOT_EVALUATED}
+        result |= {"env_steps": self.source.env_steps, **NOT_EVALUATED, **self.source.result()}
         for evaluator in self.evaluators:
             if progress.evaluated_step == progress.step and evaluator.key in progress.outcomes:
                 result |= evaluator.result(progress.outcomes[evaluator.key])
@@ -229,6 +233,7 @@ class Loop:
         result |= {"best": {"step": progress.best_step, "return_mean": progress.best_return}}
         result |= {"seconds": round(progress.seconds, 3), "update_seconds": round(progress.update_seconds, 3)}
         machine = {"device": str(task.device), "precision": self.precision, "threads": torch.get_num_threads()}
+        result["changed_keys"] = progress.changed_keys
         return result | machine | {"dataset": task.data_summary, "ranks": ranks.count(), "versions": _versions()}
 
     def _close(self, status: str, error: str | None = None) -> None:

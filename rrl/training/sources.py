@@ -1,4 +1,4 @@
-"""`BatchSource`, which is all that the loop knows of where its batches come from, and its implementations."""
+"""The batch sources for logs and for online play, and the choice of a run's source."""
 
 import math
 from collections.abc import Callable
@@ -7,39 +7,19 @@ from typing import Any
 import torch
 
 from rrl.algos.common import Learner
+from rrl.algos.common.world_learner import WorldLearner
 from rrl.config import Config
 from rrl.data import Batch, measure_scales
 from rrl.data.replay import ReplayBuffer, RingBuffer
 from rrl.nn import encoders_in
 from rrl.play import Collector
 from rrl.training import ranks
+from rrl.training.batch_source import BatchSource
 from rrl.training.task import Task, example_observation
 from rrl.training.updater import to_device
+from rrl.training.world_source import WorldSource
 
 WIDEN_EVERY = 100  # updates
-
-
-class BatchSource:
-    env_steps: int | None = None  # simulator steps so far, if the source plays any
-
-    def sample(self, rows: int) -> Batch:
-        raise NotImplementedError
-
-    def start(self, check_stop: Callable[[], None]) -> None:
-        """Called before a run's first update. It calls `check_stop` often, which raises if the user interrupts."""
-
-    def before_update(self, step: int) -> None:
-        """Called before update number `step`, counted from 1."""
-
-    def metrics(self) -> dict[str, float]:
-        """Figures to log, for the time since the last call."""
-        return {}
-
-    def state_dict(self) -> dict[str, Any] | None:
-        return None
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restores what `state_dict` returned."""
 
 
 class LoggedSource(BatchSource):
@@ -106,6 +86,8 @@ def make_source(config: Config, task: Task, learner: Learner, envs: list) -> tup
     if task.dataset:
         logged = ReplayBuffer(task.dataset.shaped_as(spec.observation_shape).episodes, spec, *layout)
         logged, heldout = logged.split(config.eval.holdout) if config.eval.holdout else (logged, None)
+    if logged and isinstance(learner, WorldLearner):
+        return WorldSource(logged, learner, config, task), heldout
     if logged and not envs:
         return LoggedSource(logged), heldout
     ring = RingBuffer(spec, example_observation(envs[0], spec), config.online.replay_size or 0, len(envs), *layout)

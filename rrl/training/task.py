@@ -16,6 +16,9 @@ from rrl.data.sources import d4rl
 from rrl.envs import time_limit, zero_observation
 from rrl.formulas import BoundFormula
 from rrl.play import step_limit
+from rrl.runs import data_return
+
+SAME_LIMIT = 0.02  # time limits within this share of each other count as the same
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,15 @@ class Task:
         summary |= {"episodes": len(episodes.lengths), "steps": len(episodes.rewards)}
         summary["return_mean"] = float(episodes.returns.mean()) if data.has_rewards else None
         summary |= {"columns": data.columns} if "action" in data.columns else {}
-        return Task(spec, device, data, env, scale, summary, reward)
+        is_cut = ~episodes.ends_terminated
+        is_cut[-1] &= len(is_cut) == 1  # the file's end may have cut the last episode
+        cut_short = episodes.lengths[is_cut]
+        summary["truncated_steps"] = float(cut_short.mean()) if len(cut_short) else None
+        return Task(spec, device, data, env, scale, with_time_limits(summary, env), reward)
 
     @property
     def data_return(self) -> float | None:
-        return self.data_summary["return_mean"] if self.data_summary else None
+        return data_return({"dataset": self.data_summary})
 
     def info(self) -> TaskInfo:
         spec, env = self.spec, self.env
@@ -59,6 +66,14 @@ class Task:
             has_time_limit=bool(time_limit(env)),
             frame_bytes=frame_bytes(spec.tensors(example_observation(env, spec))) if env else 1,
         )
+
+
+def with_time_limits(summary: dict[str, Any], env: Env | None) -> dict[str, Any]:
+    """The data's summary, with `time_limits` if its episodes are cut off at another length than the simulator's."""
+    logged, limit = summary.get("truncated_steps"), env and time_limit(env)
+    differ = logged and limit and abs(logged - limit) > max(1, SAME_LIMIT * limit)
+    own = {key: value for key, value in summary.items() if key != "time_limits"}
+    return own | ({"time_limits": {"data": logged, "simulator": limit}} if differ else {})
 
 
 def example_observation(env: Env, spec: Spec) -> Observation:

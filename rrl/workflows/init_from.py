@@ -97,6 +97,9 @@ def open_source_run(
     if env:
         require_fit(spec, env, "The run in train.init_from")
     dataset = dataset and fitted_to(dataset, spec, folder)
+    if dataset and dataset.table.hold is not None and spec.table.observation:  # the policy treats gaps as this run does
+        new, typical = dataset.table, spec.table.typical or dataset.table.typical
+        spec = replace(spec, table=replace(spec.table, hold=new.hold, markers=new.markers, typical=typical))
     if any(name.startswith("critic.") for name in weights):
         return spec, scales, weights, dataset
     # A run with no critic may have seen no rewards. Their scale is measured on the data, or on the policy's own play.

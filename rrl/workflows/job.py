@@ -1,6 +1,8 @@
 """What starting and resuming share: building the learner, its batch source and its evaluators, and running the loop."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,10 +25,19 @@ from rrl.workflows.summary import print_result, print_start
 
 def with_absolute_paths(config: Config, folder: RunFolder) -> Config:
     dataset = config.env.dataset and absolute_name(config.env.dataset)
-    return config.with_values({"out": str(folder.path), "env.dataset": dataset})
+    world = config.world.path and str(Path(config.world.path).expanduser().absolute())
+    return config.with_values({"out": str(folder.path), "env.dataset": dataset, "world.path": world})
 
 
-def run_job(config: Config, task: Task, scales: Scales, folder: RunFolder, checkpoint: Any, weights: Any) -> None:
+def run_job(
+    config: Config,
+    task: Task,
+    scales: Scales,
+    folder: RunFolder,
+    typed: Collection[str],
+    checkpoint: Any = None,
+    weights: Any = None,
+) -> None:
     """Train a new run, which may start from another run's `weights`, or continue one from its `checkpoint`."""
     threads = config.train.threads or default_threads(task.spec.is_small)
     with compute_context(task.device, threads, config.seed), ExitStack() as stack:
@@ -45,6 +56,7 @@ def run_job(config: Config, task: Task, scales: Scales, folder: RunFolder, check
         loop = Loop(config, task, learner, source, evaluators)
         if checkpoint:
             loop.restore(checkpoint)
+        loop.progress.changed_keys = sorted({*loop.progress.changed_keys, *typed} - {"out"})
         if not ranks.is_leader():
             loop.run()
             return

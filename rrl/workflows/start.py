@@ -10,14 +10,15 @@ from rrl.algos.common import learner_class
 from rrl.config import Config, Settings, dotted
 from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
-from rrl.core import UserError
-from rrl.data import Scales, Spec, measure_scales
+from rrl.core import UserError, require
+from rrl.data import Dataset, Scales, Spec, measure_ranges, measure_scales
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
 from rrl.data.sources import absolute_name, d4rl
 from rrl.evaluation import require_method_usable
 from rrl.registry import choices
 from rrl.runs import RunFolder
 from rrl.training import Task, pick_device, pick_precision, ranks, require_gpu_for
+from rrl.training.world_fit import open_world, require_fittable
 from rrl.workflows.init_from import open_source_run, with_inherited
 from rrl.workflows.inputs import open_inputs
 from rrl.workflows.job import run_job, with_absolute_paths
@@ -49,12 +50,25 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
         spec, scales, weights, dataset = open_source_run(config, dataset, env)
     else:
         spec, weights = infer_spec(dataset, env, config.env), None
+        spec = replace(spec, ranges=measure_ranges(dataset.episodes, spec)) if dataset else spec
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.identity(spec)
     learner_class(config.algo, spec)  # refuses the wrong kind of action
+    if config.algo.needs_world:
+        _require_world(config, dataset, spec)
     config = with_absolute_paths(config, folder)
     task = Task.for_training(config, spec, device, dataset, env)
-    run_job(resolve(config, task.info(), _non_null(typed)), task, scales, folder, checkpoint=None, weights=weights)
+    run_job(resolve(config, task.info(), _non_null(typed)), task, scales, folder, typed, weights=weights)
     return folder.path
+
+
+def _require_world(config: Config, dataset: Dataset | None, spec: Spec) -> None:
+    """Refuses what no world can be fitted to, before a run folder is made."""
+    assert dataset
+    require(ranks.count() == 1, f"algo={config.algo.name} does not run under torchrun.")
+    if config.world.path:
+        open_world(config, spec)
+    else:
+        require_fittable(dataset, spec, config.env)
 
 
 def _non_null(typed: dict[str, Any]) -> list[str]:
@@ -106,4 +120,4 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
         if dataset and not spec.table.mask:  # an earlier release ignored masks
             dataset = replace(dataset, episodes=replace(dataset.episodes, masks=None))
         dataset = dataset and dataset.with_categories_of(spec.table)
-        run_job(config, Task.for_training(config, spec, device, dataset, env), scales, folder, checkpoint, weights=None)
+        run_job(config, Task.for_training(config, spec, device, dataset, env), scales, folder, values, checkpoint)

@@ -19,8 +19,9 @@ from rrl.data.sources import is_table
 from rrl.envs import make_env
 from rrl.evaluation import METHODS, require_method_usable
 from rrl.policy import Policy, load_policy
-from rrl.runs import RunFolder, data_return
+from rrl.runs import RunFolder
 from rrl.training import Task, pick_device
+from rrl.training.task import with_time_limits
 from rrl.workflows.inputs import fitted_to, open_data, optional_simulator
 
 
@@ -47,7 +48,7 @@ def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True)
     folder = RunFolder.existing(str(file.parent) if file else run)
     config = stored_config(folder, {key: value for key, value in values.items() if key != "run"})
     if needs_simulator and not config.env.id:
-        can_estimate = command == "eval" and data_return(folder.read_result()) is not None
+        can_estimate = command == "eval" and (folder.read_result()["dataset"] or {}).get("return_mean") is not None
         offline = ", or eval.method=fqe to evaluate it on its logs" if can_estimate else ""
         raise UserError(f"This run has no simulator for rrl {command} to play in. Add env.id=ID{offline}.")
     return folder, config, load_policy(file or folder.policy)
@@ -60,9 +61,8 @@ def simulator_task(config: Config, spec: Spec, folder: RunFolder) -> Task:
         require_fit(spec, env, "The policy")
     same_task = len({re.sub(r"^.*:|-v\d+$", "", name) for name in (trained["env_id"], config.env.id) if name}) == 1
     scale = ScoreScale(**trained["score_scale"]) if same_task and trained["score_scale"] else None
-    return Task(
-        spec, torch.device("cpu"), None, env, scale, trained["dataset"], simulator_reward(config.env, spec, False)
-    )
+    data = trained["dataset"] and with_time_limits(trained["dataset"], env)
+    return Task(spec, torch.device("cpu"), None, env, scale, data, simulator_reward(config.env, spec, False))
 
 
 def logged_task(config: Config, spec: Spec, folder: RunFolder, typed: Collection[str]) -> Task:

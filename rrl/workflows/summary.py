@@ -60,16 +60,27 @@ def print_result(config: Config, task: Task, result: dict[str, Any]) -> None:
         warn("\n  - ".join([f"{returns} Try:", *remedies]))
     evaluators: list[type[Evaluator]] = [*METHODS.values(), HeldOutEvaluator]
     rows = {name: text for it in evaluators for name, text in it.summary(result, task.spec).items()}
+    if found := result.get("improvement"):
+        rows["improvement"] = _describe_improvement(found)
     rows |= {"policy": str(folder.policy), "curves": str(folder.curves)}
     if evaluated:
         rows["next"] = f"rrl eval {folder.argument} eval.episodes=100"
-    elif task.data_return is not None and not METHODS[config.eval.method].uses_data:
-        rows["next"] = f"rrl eval {folder.argument} eval.method=fqe"
+    elif task.dataset and task.dataset.has_rewards and not METHODS[config.eval.method].uses_data:
+        rows["next"] = f"rrl compare {shell_argument('runs', folder.path)}"
     else:
         rows["next"] = f"rrl resume {folder.argument} train.steps={2 * steps}"
     if set(config.plugins) - {*ALGORITHMS.installed.values(), *MEMORIES.installed.values()}:
         rows["next"] += " " + shell_argument("plugins", f"[{','.join(config.plugins)}]")
     print(aligned_rows(rows))
+
+
+def _describe_improvement(found: dict[str, Any]) -> str:
+    if found["kept_clone"]:
+        return f"none, so the policy is the controller's clone. {found['reason']}"
+    estimate = "{:.3g} a step over the controller's clone ({:.3g} to {:.3g})".format(
+        found["gain"], *found["gain_interval"]
+    )
+    return f"{estimate}, in the world that trained it, which is optimistic. {found['reason'] or ''}".strip()
 
 
 def is_far_below_data(result: dict[str, Any]) -> bool:

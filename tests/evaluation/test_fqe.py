@@ -18,7 +18,9 @@ from helpers import (
     SEED,
     assert_same_training,
     build,
+    everything,
     metrics_of,
+    pendulum,
     random_episodes,
     result_of,
 )
@@ -169,3 +171,73 @@ def test_with_no_simulator_training_shows_errors_on_episodes_that_it_never_learn
     assert rows == metrics_of(halves) and [row["step"] for row in rows if row["heldout_td_loss"] > 0] == [5, 10]
     assert result_of(run)["heldout"].items() < rows[-1].items() and 0 < rows[-1]["heldout_action_error"] < 1
     assert result_of(run_with("eval.holdout=0"))["heldout"] is None
+
+
+@pytest.mark.learning
+def test_on_one_long_log_starts_are_spread_and_the_behaviour_is_the_baseline(rrl_command):
+    """The controller earns 1 a step and manual spells earn 0. The log opens with five steps that pay 5."""
+    manual = np.arange(2000) % 100 >= 70
+    rows = ([0, int(row < 5), 0, int(it), 5 if row < 5 else 1 - it, False, int(it)] for row, it in enumerate(manual))
+    write_log(rows, "episode,obs_cue,obs_ask,action,reward,terminated,manual")
+    run = trained("algo=cql", "train.seq_len=8", "train.steps=100", "env.baseline=manual == 0")
+    found = evaluated(rrl_command, run, "eval.updates=600")
+    assert found["starts"] == "spread" and not any("episodes" in it for it in found["warnings"])
+    assert [found[key] for key in ("value", "behavior_value", "logged_value")] == pytest.approx([10.1] * 3, rel=0.05)
+
+
+def test_a_fit_goes_on_until_it_settles_and_its_result_is_kept_with_the_run(rrl_command, monkeypatch):
+    """Four steps take 120 updates to settle at the least, and the limit is four times the first cycle."""
+    monkeypatch.setattr("rrl.evaluation.fqe.evaluator.UPDATES", 40)
+    monkeypatch.setattr("rrl.evaluation.fqe.estimate.MAX_DRIFT", 100)
+    cue_log(False, episodes=20)
+    found = evaluated(rrl_command, run := trained("train.steps=1"))
+    assert found["updates"] == 160 and not any("settled" in it for it in found["warnings"])
+    assert result_of(run)["fqe"] == found and "FQE value" in rrl_command("report", f"runs={run}")[1]
+    assert evaluated(rrl_command, run, "algo.gamma=0.1")["updates"] == 40
+    monkeypatch.setattr("rrl.evaluation.fqe.estimate.MAX_DRIFT", 0)
+    found = evaluated(rrl_command, run)
+    assert found["updates"] == 160 and any("settled" in it for it in found["warnings"])
+    cue_log(False, episodes=21)
+    evaluated(rrl_command, run)
+    assert result_of(run)["fqe"] == found  # an estimate on other data is not the run's
+
+
+@pytest.mark.parametrize("swept", ["algo=cql,dqn", "algo.gamma=0.5,0.9"])
+def test_a_search_over_discounts_is_refused_before_any_job(swept, rrl_command):
+    cue_log(False, episodes=9)
+    arguments = "env.dataset=log.csv", "eval.method=fqe", "hydra/sweeper=optuna", "out=search", swept
+    status, _, err = rrl_command("train", "-m", *arguments)
+    assert status == 2 and "must fix algo.gamma" in err and not Path("search").exists()
+
+
+def test_the_held_out_action_error_is_the_saved_policys_and_is_also_in_the_users_units(rrl_command):
+    write_log([row // 4, 0, 0, 30.5, 0, False] for row in range(80))
+    options = "algo=bc", "model=mlp", "env.limits.low=0", "env.limits.high=100", "algo.actor_lr=0.03", "train.steps=30"
+    status, out, _ = rrl_command("train", *QUICK, "env.dataset=log.csv", "out=run", *options)
+    policy, found = rrl.load_policy("run"), result_of("run")["heldout"]
+    error = abs(policy.act([0, 0], policy.initial_carry())[0].item() - 30.5)
+    assert found["heldout_action_rmse"] == pytest.approx([error], rel=1e-3) and f"in your units, {error:.3g}" in out
+    assert found["heldout_action_error"] == pytest.approx((error / 50) ** 2, rel=1e-2) and status == 0
+
+
+def test_holding_out_the_middle_of_an_episode_makes_no_false_start():
+    episodes = random_episodes(CONTINUOUS, lengths=(40, 30), terminate=False)
+    episodes.observations[:, 0], episodes.rewards[:] = [*range(41), *range(31)], range(70)
+    parts = [everything(part) for part in build(CONTINUOUS, episodes=episodes)[1].split(0.2)]
+    for batch in parts:
+        first, supervised = batch.observations[:, 0, 0], batch.rewards[:, 0] % 40
+        assert (batch.started == (first > 0)).all() and (first == (supervised - 3).clamp(min=0)).all()
+    kept, held = (set(batch.rewards[batch.mask].tolist()) for batch in parts)
+    assert held == {*range(16, 24), *range(52, 58)} and kept == set(range(70)) - held
+
+
+def test_where_time_limits_differ_the_rewards_of_a_step_are_compared(rrl_command):
+    status, out, err = rrl_command("train", *pendulum("out=run"))
+    found = result_of("run")
+    assert status == 0 and "after 200 steps, and the simulator's after 20" in out and "far below" not in err
+    assert found["step_reward"] == pytest.approx(found["return_mean"] / 20)
+    assert found["data_step_reward"] == pytest.approx(found["dataset"]["return_mean"] / 200)
+    table = rrl_command("report", "runs=run")[1]
+    assert "reward of a step" in table and "data return" not in table
+    same = rrl_command("eval", "run=run", "env.kwargs.max_episode_steps=200")[1]
+    assert "reward of a step" not in same and f"{found['dataset']['return_mean']:.2f}" in same

@@ -3,14 +3,14 @@ import itertools
 import json
 import re
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
-from helpers import ROOT
+import rrl
+from helpers import ROOT, Page, pendulum
 from rrl.report.groups import bootstrap_iqm
 
 STORED = ROOT / "tests" / "stored"
@@ -32,20 +32,6 @@ def fake(name, final, status="finished", error=None, **changes):
     rows = [{"step": step, "return_mean": final * step / 4} for step in (2, 4)]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder
-
-
-class Page(HTMLParser):
-    def __init__(self, path="runs/report.html"):
-        super().__init__()
-        self.tags, self.attributes, self.texts = [], set(), []
-        self.feed(Path(path).read_text())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.attributes |= {name for name, _ in attrs}
-
-    def handle_data(self, data):
-        self.texts.append(data)
 
 
 def sheet(path="runs/report.csv"):
@@ -76,16 +62,8 @@ def test_seeds_are_grouped_by_what_else_differs(rrl_command):
     status, out, _ = rrl_command("report", "runs=runs")
     heading, low, high = (line.split() for line in out.splitlines()[:3])
     assert status == 0 and heading[:3] == ["algo.gamma", "finished", "return"]
-    assert low[:5] == ["0.5", "4", "of", "4", "-25"] and high[:5] + high[-3:] == [
-        "0.9",
-        "4",
-        "of",
-        "5",
-        "25",
-        "-5",
-        "30",
-        "s",
-    ]
+    assert low[:5] == ["0.5", "4", "of", "4", "-25"] and high[:5] == ["0.9", "4", "of", "5", "25"]
+    assert high[-7:] == ["-5", "30", "s", "a/0", "and", "4", "more"]
 
     rows, page = {row["run"]: row for row in sheet()}, Page()
     assert len(rows) == 9 and (rows["a/3"]["return_mean"], rows["a/3"]["return_mean_iqm"]) == ("1000", "25.0")
@@ -154,3 +132,48 @@ def test_mistakes_are_refused_and_nothing_is_lost(rrl_command):
     for arguments, message in [([], "runs=FOLDER"), (["runs=runs"], "no runs"), (["runs=absent"], "not a folder")]:
         status, _, err = rrl_command("report", *arguments)
         assert status == 2 and message in err
+
+
+def add_result(folder, **entries):
+    path = folder / "result.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | entries))
+
+
+def test_an_estimates_interval_and_warning_reach_the_table_the_page_and_the_sheet(rrl_command):
+    for name, gamma, warnings in (("reckless", 0.5, ["The policy leaves the data: often."]), ("careful", 0.9, [])):
+        fqe = {"value": 7.0, "value_interval": [5.5, 8.5], "warnings": warnings}
+        add_result(folder := fake(name, 1, algo_gamma=gamma), fqe=fqe, return_mean=None)
+        (folder / "metrics.jsonl").write_text("")
+    out, rows = rrl_command("report", "runs=runs")[1], {row["run"]: row for row in sheet()}
+    for text in (out, "".join(Page().texts)):
+        assert "7 (5.5 to 8.5)" in text and "reckless: The policy leaves the data: often." in text
+    assert ["yes" in line for line in out.splitlines()[1:3]] == [True, False]
+    assert "algo.gamma=0.5 (with a warning)" in Page().texts and "algo.gamma=0.9" in Page().texts
+    assert (rows["reckless"]["fqe_warnings"], rows["careful"]["fqe_warnings"]) == (
+        "The policy leaves the data: often.",
+        "",
+    )
+    assert (rows["careful"]["fqe_value_run_low"], rows["careful"]["fqe_value_run_high"]) == ("5.5", "8.5")
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"), [(0.1, "0.415 a step, so it is still"), (1, "-0.347 a step, so it is not")]
+)
+def test_the_best_of_many_verdicts_needs_a_wider_margin(error, outcome, rrl_command):
+    """The normal quantile of 1 - 0.025 / 10 is 2.807, which is 0.847 more than that of one run."""
+    for at in range(10):
+        found = {"gain": 1 - at, "gain_interval": [0.5 - at, 1.5 - at], "gain_error": error, "reason": "Because."}
+        add_result(fake(f"r{at}", 1, algo_gamma=at / 10), comparison=found | {"verdict": "worse" if at else "better"})
+    out = rrl_command("report", "runs=runs")[1]
+    assert "r0 is the best of 10" in out and outcome in out and re.search(r"1 \(0.5 to 1.5\).* better ", out)
+    assert [row["verdict"] for row in sheet()] == ["better"] + ["worse"] * 9
+
+
+def test_a_row_has_its_runs_name_and_every_setting_that_the_user_changed(rrl_command):
+    fake("long", 1, train_steps=20, algo_gamma=0.5)
+    fake("short", 1, train_steps=10, algo_gamma=0.9)
+    heading, *rows = (line.split() for line in rrl_command("report", "runs=runs")[1].splitlines()[:3])
+    assert {"train.steps", "algo.gamma"} <= set(heading) and {row[-1] for row in rows} == {"long", "short"}
+    rrl.train(pendulum("algo=cql", "algo.gamma=0.5", "out=other/cql"))
+    rrl.train(pendulum("algo=bc", "out=other/bc"))
+    assert rrl_command("report", "runs=other")[1].split()[:3] == ["algo", "algo.gamma", "finished"]

@@ -2,14 +2,18 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 
 import rrl
 from helpers import ROOT, result_of, shared
+from rrl.envs.building import STEPS_IN_WEEK, Building
 
 pytestmark = pytest.mark.slow
 
@@ -22,14 +26,29 @@ def test_the_acrobot_csv_trains_a_policy_better_than_its_data(seed):
     assert result["return_mean"] > result["dataset"]["return_mean"]
 
 
-def test_the_walkthrough_runs_as_printed():
+def test_the_walkthrough_runs_as_printed_and_its_guard_works_on_the_true_building():
     page = (ROOT / "docs/walkthrough.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
-    commands = "".join(re.findall(r"```bash\n(.*?)```", page, re.S)) + "rrl eval run=runs/plant env.id=Pendulum-v1"
+    shutil.copytree(ROOT / "examples", "examples")
+    commands = "".join(re.findall(r"```bash\n(.*?)```", page, re.S))
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-ec", commands], env=os.environ | path, capture_output=True, text=True)
     print(done.stdout)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
-    assert re.findall(r"memory help here\? (\w+)", done.stdout) == ["No", "Yes"] and Path("policy.onnx").exists()
-    policy, behavior = map(float, re.findall(r"'s value +(\S+),", done.stdout))
-    assert policy > behavior
+    assert re.search(r"verdict +better", done.stdout)
+
+    # On the true building, through onnxruntime alone. A week has a lost reading, and the last one a Fahrenheit sensor.
+    session, env = onnxruntime.InferenceSession("runs/demo-plant/policy.onnx"), Building()
+    size, statuses = session.get_inputs()[1].shape[1], np.zeros((11, STEPS_IN_WEEK), int)
+    for week in range(11):
+        observation, carry, action = env.reset(seed=week)[0], np.zeros((1, size), "f"), np.full((1,), np.nan, "f")
+        for step in range(STEPS_IN_WEEK):
+            valve = observation[6]
+            if week == 10 and (step == 100 or step >= 500):
+                observation[0] = np.nan if step == 100 else 32 + 1.8 * observation[0]
+            inputs = {"observation": observation[None], "carry": carry, "first": np.array([step == 0])}
+            applied = action.reshape(1, *session.get_inputs()[3].shape[1:])
+            action, carry, (statuses[week, step],) = session.run(None, inputs | {"applied_action": applied})
+            assert 0 <= action.item() <= 100 and abs(action.item() - valve) <= 10.001
+            observation = env.step(action.ravel())[0]
+    print(f"flagged {(statuses[:10] > 0).mean():.2%}")
+    assert (statuses[:10] > 0).mean() < 0.01 and statuses[10, 100] == 1 and (statuses[10, 500:] == 2).all()

@@ -31,6 +31,9 @@ class ReplayBuffer:
     With no `seq_len`, a row is a whole episode.
     """
 
+    supervised: Tensor | None = None  # [S] bool: if set, the only steps that count in a loss
+    offsets: Tensor | None = None  # [E, 1]: if set, the rows of `episodes` are pieces that begin at these steps
+
     def __init__(self, episodes: Episodes, spec: Spec, seq_len: int | None, burn_in: int, device: torch.device) -> None:
         def stored(array: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
             return torch.as_tensor(array, dtype=dtype).to(device)
@@ -86,7 +89,7 @@ class ReplayBuffer:
             actions=self.actions[steps],
             rewards=self.rewards[steps],
             terminated=self.terminated[steps],
-            mask=supervised < stop,
+            mask=supervised < stop if self.supervised is None else (supervised < stop) & self.supervised[steps],
             allowed=allowed,
         )
 
@@ -102,13 +105,15 @@ class ReplayBuffer:
             size = (share * table[:, 2:]).astype(int)
             start = (table[:, 2:] - size) // 2
             pieces = [(0 * start, start), (start, size), (start + size, table[:, 2:] - start - size)]
-            head, held, tail = (np.hstack([table[:, :2] + offset, length]) for offset, length in pieces)
-            kept = np.vstack([head[size[:, 0] > 0], tail[size[:, 0] > 0], table[size[:, 0] == 0]])
+            head, held, tail = (np.hstack([table[:, :2], length, offset]) for offset, length in pieces)
+            whole = np.hstack([table, 0 * start])
+            kept = np.vstack([head[size[:, 0] > 0], tail[size[:, 0] > 0], whole[size[:, 0] == 0]])
         return (self._subset(kept), self._subset(held)) if held[:, 2].any() else (self, None)
 
     def _subset(self, table: np.ndarray) -> "ReplayBuffer":
-        part = copy.copy(self)
-        part.episodes = torch.as_tensor(table, device=self.device)
+        """A fourth column holds the offsets. A piece keeps its episode's first rows, so burn-in may precede it."""
+        part, stored = copy.copy(self), torch.as_tensor(table, device=self.device)
+        part.episodes, part.offsets = stored[:, :3], stored[:, 3:] if table.shape[1] > 3 else None
         part._build_index(table[:, 2])
         return part
 
@@ -125,8 +130,10 @@ class ReplayBuffer:
         episode = torch.searchsorted(self.window_ends, windows, right=True)
         length = self._locate(episode)[2]
         start = length + (windows - self.window_ends[episode])[:, None]  # from 1 - seq_len to length - 1
-        stop = torch.minimum(start + self.seq_len, length)
-        return Slices(episode, start.clamp(min=0), stop, self.seq_len, self.burn_in)
+        start, stop = start.clamp(min=0), torch.minimum(start + self.seq_len, length)
+        if self.offsets is not None:
+            start, stop = start + self.offsets[episode], stop + self.offsets[episode]
+        return Slices(episode, start, stop, self.seq_len, self.burn_in)
 
     def _locate(self, episode: Tensor) -> tuple[Tensor, ...]:
         """The first step's row, the first frame's row and the length of each `episode` `[B]`, as `[B, 1]`."""

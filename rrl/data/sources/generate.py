@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import minari
 import numpy as np
+from filelock import FileLock
 from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
+from minari.storage import get_dataset_path
 from tqdm import trange
 
-from rrl.core import UserError
-from rrl.envs import make_env, tmaze
+from rrl.core import UserError, atomic_write
+from rrl.envs import building, dmsd, industrial, make_env, tmaze
 from rrl.envs.spaces import is_text_space, leaf_spaces, unflatten
 
 
@@ -38,10 +40,11 @@ def balance(observation: np.ndarray) -> np.ndarray:
 
 class Recipe(NamedTuple):
     env_id: str
-    controller: Callable[[np.ndarray], Any]
+    controller: Callable[..., Any]
     random_share: float  # the probability of a uniformly random action instead of the controller's
     episodes: int
     kwargs: Mapping[str, int] = {}
+    stateful: bool = False  # if so, `controller` takes nothing, and makes a new controller for each episode
 
 
 # Runs are resumed against these sets, so a changed recipe needs a new version in its id.
@@ -49,7 +52,12 @@ RECIPES = {
     "rrl/pendulum/mixed-v0": Recipe("Pendulum-v1", swing_up, random_share=0.6, episodes=200),
     "rrl/pendulum/random-v0": Recipe("Pendulum-v1", swing_up, random_share=1.0, episodes=200),
     "rrl/cartpole/mixed-v0": Recipe("CartPole-v1", balance, random_share=0.6, episodes=400),
+    "rrl/dmsd/pid-v0": Recipe("rrl/DMSD-v0", dmsd.pid_controller, random_share=0.0, episodes=1000, stateful=True),
+    "rrl/industrial/bad-v0": Recipe("rrl/Industrial-v0", partial(industrial.steer_towards, level=100), 0.2, 100),
+    "rrl/industrial/mediocre-v0": Recipe("rrl/Industrial-v0", partial(industrial.steer_towards, level=25), 0.2, 100),
 }
+# Raw logs, by whether operators intervene in them.
+BUILDING_LOGS = {"rrl/building/year-v0": True, "rrl/building/undisturbed-v0": False}
 HALFCHEETAH_LOCAL = "rrl/halfcheetah/medium-local-v0"  # recorded with a policy network, in rrl.workflows.inputs
 LONGEST_TEXT = 1_000  # the most characters in a stored text observation
 TMAZE = re.compile(r"rrl/tmaze/length-(?P<length>[0-9]{1,9})-distractors-(?P<distractors>[0-9]{1,9})-v0")
@@ -77,14 +85,26 @@ def generate_dataset(dataset_id: str, folder: Path) -> None:
         write_set(folder, dataset_id, env, _record(env, recipe, f"Generating {dataset_id}"), description)
 
 
+def building_log(dataset_id: str) -> Path:
+    """The CSV file, which lies among the Minari sets, and is written on first use."""
+    path = get_dataset_path(dataset_id) / "historian.csv"
+    if not path.is_file():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(".lock")), atomic_write(path) as file:
+            rows = building.historian_rows(building.STEPS_IN_YEAR, 0, BUILDING_LOGS[dataset_id])
+            file.write("".join(",".join(row) + "\n" for row in [building.HEADER, *rows]).encode())
+    return path
+
+
 def _record(env: gym.Env, recipe: Recipe, title: str) -> Iterator[EpisodeBuffer]:
     rng = np.random.default_rng(0)
     env.action_space.seed(1)
     for seed in trange(recipe.episodes, desc=title, unit="episode", leave=False, disable=None):
         observations, steps, done = [env.reset(seed=seed)[0]], [], False
+        controller = recipe.controller() if recipe.stateful else recipe.controller
         while not done:
             explore = rng.random() < recipe.random_share
-            action = env.action_space.sample() if explore else recipe.controller(observations[-1])
+            action = env.action_space.sample() if explore else controller(observations[-1])
             observation, reward, terminated, truncated, _ = env.step(action)
             observations.append(observation)
             steps.append((action, reward, terminated, truncated))

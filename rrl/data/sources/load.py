@@ -16,6 +16,7 @@ from rrl.data.readers.minari_set import METADATA, data_folder, read_minari
 from rrl.data.readers.tables.files import is_pattern, table_files
 from rrl.data.readers.tables.read import read_table
 from rrl.data.sources import d4rl
+from rrl.data.sources.generate import BUILDING_LOGS, building_log
 from rrl.data.sources.minari_store import fetch_minari, is_stored
 
 MINARI_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
@@ -32,6 +33,8 @@ def absolute_name(name: str) -> str:
 def load_dataset(name: str, time_limit: int | None = None, env: EnvConfig | None = None) -> Dataset:
     """`time_limit` is the simulator's, for files that mark no timeouts. `env` holds the keys that describe the data."""
     name, env = absolute_name(name), env or EnvConfig()
+    if name in BUILDING_LOGS:
+        name = str(building_log(name))
     if is_table(name, env):
         return read_table(Path(name), env, time_limit)
     if env.table_keys:
@@ -54,7 +57,7 @@ def is_table(name: str, env: EnvConfig | None = None) -> bool:
     require_present(name)
     path = Path(absolute_name(name))
     if not path.is_absolute() or data_folder(path):
-        return False
+        return name in BUILDING_LOGS
     if _is_hdf5(path):
         return hdf5_layout(path) in ("table", "d4rl" if env and env.table_keys else "table")
     return bool(table_files(path)) and not (path.is_dir() and _inner_minari_set(path))

@@ -18,9 +18,10 @@ from rrl.nn import deterministic_action, only_allowed
 from rrl.policy import Policy
 
 DECAY_SHARE = 0.4  # the learning rate falls to zero over this last share of the fit
-MAX_EPISODES = 10_000  # the value is the mean over the first steps of at most this many episodes
+MAX_EPISODES = 10_000  # the value is the mean over at most this many starts
 TWO_SIDED_95 = 2.31  # Student's t, for RESAMPLES degrees of freedom
 MAX_OOD_SHARE, MAX_DRIFT, MIN_EPISODES = 0.05, 0.1, 10  # thresholds for warnings; OOD is out of distribution
+MANY_EPISODES, LONG_EPISODE, STRETCHES = 30, 4, 100  # a log of fewer, longer ones (in horizons) is continuous
 CRITIC_FRAMES = 8192  # in one call of the critic
 STEPS, MAX_FRAMES, MAX_VALUES = 128, 1 << 14, 1 << 22  # in one call of the policy's network
 
@@ -32,74 +33,140 @@ class FitSettings(NamedTuple):
     burn_in: int
     gamma: float
     updates: int
+    doublings: int = 2  # how often a fit that has not settled may go on for as long again
+
+
+class Fitting:
+    """A fit of Q in progress, and the logged steps from which values are counted."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        episodes: Episodes,
+        baseline: np.ndarray,
+        spec: Spec,
+        settings: FitSettings,
+        device: torch.device,
+    ) -> None:
+        self.settings, self.baseline = settings, torch.as_tensor(baseline, device=device)
+        self.replay = ReplayBuffer(episodes, spec, settings.seq_len, settings.burn_in, device)
+        self.chosen = policy_actions_on_logs(policy, episodes).to(device)
+        self.fit = FQE(spec, episodes, settings.model, settings.gamma, device)
+        lengths = episodes.learnable_lengths
+        usable = np.flatnonzero(lengths)
+        # A plant's log has few starts, and a policy may take over at any step of it.
+        self.spread = len(usable) < MANY_EPISODES and lengths[usable].mean() * (1 - settings.gamma) >= LONG_EPISODE
+        self.spread = bool(self.spread and settings.seq_len and not episodes.terminated.any())
+        self.stretch = -(-len(baseline) // STRETCHES) if self.spread else 0
+        # The Bayesian bootstrap: each extra output of Q gives every episode, or every stretch, a random weight.
+        self.weights = torch.empty(1 + RESAMPLES, STRETCHES if self.spread else len(lengths), device=device)
+        self.weights.exponential_()[0] = 1
+        owner, time = usable, 0 * usable
+        if self.spread:
+            owner = np.repeat(np.arange(len(lengths)), episodes.lengths)
+            time = np.arange(len(owner)) - episodes.first_steps[owner]
+            owner, time = (it[baseline & (time < lengths[owner])] for it in (owner, time))
+        picked = torch.randperm(len(owner), device=device)[: MAX_EPISODES // (5 if self.spread else 1)]
+        self.episode, self.time = (torch.as_tensor(it, device=device)[picked] for it in (owner, time))
+
+    def policy_actions(self, slices: Slices) -> Tensor:
+        times = slices.start + torch.arange(slices.seq_len + 1, device=slices.start.device)
+        return self.chosen[self.replay.episodes[slices.episode, 1:2] + torch.minimum(times, slices.stop)]
+
+    def _weights(self, slices: Slices) -> Tensor:
+        if not self.spread:
+            return self.weights[:, slices.episode]
+        return self.weights[:, (self.replay.episodes[slices.episode, 0] + slices.start[:, 0]) // self.stretch]
+
+    @torch.no_grad()
+    def start_values(self) -> tuple[Tensor, float]:
+        """The policy's mean value `[1 + RESAMPLES]` under each of the bootstrap's weights, and the behaviour's."""
+        found, context, values = [], self.replay.burn_in * self.spread, self.fit.values
+        for episode, time in zip(*(it.split(CRITIC_FRAMES // 16) for it in (self.episode, self.time)), strict=True):
+            slices = Slices(episode, time[:, None], time[:, None] + 1, 1, context)
+            features = values.encoder.encode(self.replay.gather(slices))[:, 0]
+            q = values.q(features, self.policy_actions(slices)[:, 0])
+            found.append((self.fit.in_user_units(q), self._weights(slices), values.behavior(features)))
+        q, weights, behavior = (torch.cat(parts, -1) for parts in zip(*found, strict=True))
+        return (q * weights).sum(1) / weights.sum(1), float(self.fit.in_user_units(behavior).mean())
+
+    def train(self, updates: int) -> np.ndarray:
+        """One cycle of the learning rate. Returns `[FQE_READINGS, 1 + RESAMPLES]` readings of the value."""
+        readings: list[np.ndarray] = []
+        for step in trange(1, updates + 1, desc="Fitting Q", unit="update", leave=False, disable=None):
+            for group in self.fit.optimizer.param_groups:
+                group["lr"] = LEARNING_RATE * min(1, (1 - (step - 1) / updates) / DECAY_SHARE)
+            slices = self.replay.draw(self.settings.rows)
+            times = torch.minimum(slices.start + torch.arange(slices.seq_len, device=self.time.device), slices.stop - 1)
+            baseline = self.baseline[self.replay.episodes[slices.episode, :1] + times]
+            self.fit.update(self.replay.gather(slices), self.policy_actions(slices), self._weights(slices), baseline)
+            if step * FQE_READINGS // updates > len(readings):
+                readings.append(self.start_values()[0].cpu().numpy())
+        if not np.isfinite(readings).all():
+            raise DivergedError("The fit of Q diverged. Try a lower algo.gamma.")
+        return np.array(readings)
+
+    @torch.no_grad()
+    def out_of_distribution_share(self) -> float:
+        draws = [self.replay.draw(self.settings.rows) for _ in range(32)]
+        shares = [self.fit.out_of_distribution_share(self.replay.gather(it), self.policy_actions(it)) for it in draws]
+        return float(torch.stack(shares).mean())
 
 
 def fitted_value(
-    policy: Policy, episodes: Episodes, spec: Spec, settings: FitSettings, device: torch.device
+    policy: Policy,
+    episodes: Episodes,
+    baseline: np.ndarray | None,
+    spec: Spec,
+    settings: FitSettings,
+    device: torch.device,
 ) -> dict[str, Any]:
-    """`spec` is the critic's. Values are discounted, from an episode's start, and in the user's reward units."""
-    gamma, replay = settings.gamma, ReplayBuffer(episodes, spec, settings.seq_len, settings.burn_in, device)
+    """`spec` is the critic's, and `baseline` `[S]` the behaviour's steps. Values are in the user's reward units."""
+    gamma, baseline = settings.gamma, np.ones(len(episodes.rewards), bool) if baseline is None else baseline
     until_terminal, longest = _steps_until_termination(episodes), int(episodes.lengths.max())
     terminated = until_terminal <= episodes.lengths
     if gamma >= 1 and not terminated.all():
         raise UserError("With algo.gamma=1 an episode that never terminates has no finite value. Add algo.gamma=0.99.")
-    chosen = policy_actions_on_logs(policy, episodes).to(device)
-    fit = FQE(spec, episodes, settings.model, gamma, device)
-    # The Bayesian bootstrap: each extra output of Q gives every episode a random weight.
-    weights = torch.empty(1 + RESAMPLES, len(episodes.lengths), device=device).exponential_()
-    weights[0] = 1
-    usable = torch.as_tensor(np.flatnonzero(episodes.learnable_lengths), device=device)
-    sampled = usable[torch.randperm(len(usable), device=device)[:MAX_EPISODES]]
-
-    def policy_actions(slices: Slices) -> Tensor:
-        times = torch.minimum(slices.start + torch.arange(slices.seq_len + 1, device=device), slices.stop)
-        return chosen[replay.episodes[slices.episode, 1:2] + times]
-
-    @torch.no_grad()
-    def initial_values() -> Tensor:
-        found = []
-        for part in sampled.split(CRITIC_FRAMES // 16):
-            slices = Slices(part, torch.zeros_like(part)[:, None], torch.ones_like(part)[:, None], 1, 0)
-            features = fit.values.encoder.encode(replay.gather(slices))[:, 0]
-            found.append(fit.values.q(features, policy_actions(slices)[:, 0]))
-        return (fit.in_user_units(torch.cat(found, 1)) * weights[:, sampled]).sum(1) / weights[:, sampled].sum(1)
-
-    readings: list[np.ndarray] = []
-    for step in trange(1, settings.updates + 1, desc="Fitting Q", unit="update", leave=False, disable=None):
-        for group in fit.optimizer.param_groups:
-            group["lr"] = LEARNING_RATE * min(1, (1 - (step - 1) / settings.updates) / DECAY_SHARE)
-        slices = replay.draw(settings.rows)
-        fit.update(replay.gather(slices), policy_actions(slices), weights[:, slices.episode])
-        if step * FQE_READINGS // settings.updates > len(readings):
-            readings.append(initial_values().cpu().numpy())
-    if not np.isfinite(readings).all():
-        raise DivergedError("The fit of Q diverged. Try a lower algo.gamma.")
-
-    with torch.no_grad():
-        draws = [replay.draw(settings.rows) for _ in range(32)]
-        shares = [fit.out_of_distribution_share(replay.gather(slices), policy_actions(slices)) for slices in draws]
-        truncated = sampled[torch.as_tensor(~terminated, device=device)[sampled]]
-        tail_value = _value_after_truncation(fit, replay, truncated, longest) / len(sampled)
-    ood_share = float(torch.stack(shares).mean())
+    fitting = Fitting(policy, episodes, baseline, spec, settings, device)
     logged = _discounted_returns(episodes, np.minimum(episodes.lengths, until_terminal), gamma)
     learned = _discounted_returns(episodes, np.minimum(episodes.learnable_lengths, until_terminal), gamma)
-    behavior = learned[usable.cpu().numpy()].mean() + tail_value
-
-    value, *resampled = readings[-1]
-    earlier, late = (np.mean([it[0] for it in part]) for part in np.array_split(readings[FQE_READINGS * 2 // 5 :], 2))
-    drift = abs(late - earlier)
-    margin = math.hypot(TWO_SIDED_95 * math.sqrt(np.mean(np.square(np.array(resampled) - value))), drift)
     horizon = min(1 / max(1 - gamma, 1e-9), longest if terminated.all() else math.inf)
-    relative_drift = drift / max(abs(value - behavior), abs(value) / 2, logged.std(), 1e-30)
-    _warn_if_unreliable(ood_share, relative_drift, horizon, settings.updates, len(usable))
+    usable, updates = np.flatnonzero(episodes.learnable_lengths), 0
+
+    for _ in range(1 + settings.doublings):
+        readings, updates = fitting.train(updates or settings.updates), 2 * updates or settings.updates
+        if fitting.spread or not baseline.all():  # the logged returns are then not the behaviour's from these starts
+            behavior = fitting.start_values()[1]
+        else:
+            truncated = fitting.episode[torch.as_tensor(~terminated, device=device)[fitting.episode]]
+            tail = _value_after_truncation(fitting.fit, fitting.replay, truncated, longest) / len(fitting.episode)
+            behavior = learned[usable].mean() + tail
+        value, *resampled = readings[-1]
+        earlier, late = (part.mean() for part in np.array_split(readings[FQE_READINGS * 2 // 5 :, 0], 2))
+        drift, size = abs(late - earlier), max(abs(value - behavior), abs(value) / 2, logged.std(), 1e-30)
+        # A reward propagates back by one step each time the target network catches up, which takes 1 / TAU updates.
+        if settled := drift <= MAX_DRIFT * size and updates * TAU >= 3 * horizon:
+            break
+
+    margin = math.hypot(TWO_SIDED_95 * math.sqrt(np.mean(np.square(np.array(resampled) - value))), drift)
+    if (ood_share := fitting.out_of_distribution_share()) > MAX_OOD_SHARE:
+        found = f"on {ood_share:.0%} of the steps it takes an action that is rare in the logs at that state"
+        warn(f"The policy leaves the data: {found}. Its value is extrapolated, and the interval omits that error.")
+    if not settled:
+        enough = max(2 * updates, math.ceil(5 * horizon / TAU))
+        warn(f"The fit may not have settled. Try eval.updates={enough}, or a lower algo.gamma.")
+    if (count := len(usable)) < MIN_EPISODES and not (fitting.spread and len(baseline) > MIN_EPISODES * horizon):
+        warn(f"The value is estimated from only {count} episodes, which is too few for a reliable interval.")
     return {
         "value": float(value),
         "value_interval": [float(value - margin), float(value + margin)],
         "behavior_value": float(behavior),
-        "logged_value": float(logged.mean()),
+        "logged_value": float(episodes.rewards[baseline].mean() * horizon if fitting.spread else logged.mean()),
         "gamma": gamma,
         "unlike_data": ood_share,
-        "history": [float(reading[0]) for reading in readings],
+        "history": readings[:, 0].tolist(),
+        "starts": "spread" if fitting.spread else "episodes",
+        "updates": updates,
     }
 
 
@@ -120,6 +187,7 @@ def _discounted_returns(episodes: Episodes, lengths: np.ndarray, gamma: float) -
     return sums
 
 
+@torch.no_grad()
 def _value_after_truncation(fit: FQE, replay: ReplayBuffer, truncated: Tensor, longest: int) -> float:
     """What the behaviour policy would have earned after the `truncated` episodes' ends, discounted and summed."""
     total, context = 0.0, replay.burn_in + (replay.seq_len or longest)
@@ -128,18 +196,6 @@ def _value_after_truncation(fit: FQE, replay: ReplayBuffer, truncated: Tensor, l
         features = fit.values.encoder.encode(replay.gather(Slices(part, stop - 1, stop, 1, context - 1)))[:, 1]
         total += float((fit.in_user_units(fit.values.behavior(features)) * fit.gamma ** stop[:, 0].double()).sum())
     return total
-
-
-def _warn_if_unreliable(ood_share: float, drift: float, horizon: float, updates: int, episodes: int) -> None:
-    if ood_share > MAX_OOD_SHARE:
-        found = f"on {ood_share:.0%} of the steps it takes an action that is rare in the logs at that state"
-        warn(f"The policy leaves the data: {found}. Its value is extrapolated, and the interval omits that error.")
-    # A reward propagates back by one step each time the target network catches up, which takes 1 / TAU updates.
-    if drift > MAX_DRIFT or updates * TAU < 3 * horizon:
-        enough = max(2 * updates, math.ceil(5 * horizon / TAU))
-        warn(f"The fit may not have settled. Try eval.updates={enough}, or a lower algo.gamma.")
-    if episodes < MIN_EPISODES:
-        warn(f"The value is estimated from only {episodes} episodes, which is too few for a reliable interval.")
 
 
 @torch.no_grad()

@@ -42,10 +42,11 @@ class FQEEvaluator(Method):
             example = map_parts(lambda part: np.asarray(part[0]), episodes.observations)
             spec = infer_frames(example, (task.env or task.dataset).observation_space, None, spec.actions, spec.table)
         settings = _fit_settings(config, spec, int(episodes.lengths.max()))
-        settings = settings._replace(updates=config.eval.updates or settings.updates)
+        if config.eval.updates:
+            settings = settings._replace(updates=config.eval.updates, doublings=0)
         threads = config.train.threads or default_threads(spec.is_small)
         with compute_context(task.device, threads, config.seed), collect_warnings() as warnings:
-            result = fitted_value(policy, episodes, spec, settings, task.device)
+            result = fitted_value(policy, episodes, task.dataset.baseline, spec, settings, task.device)
         for warning in warnings:
             warn(warning)
         return result | {"episodes": len(episodes.lengths), "warnings": warnings}
@@ -53,16 +54,22 @@ class FQEEvaluator(Method):
     @staticmethod
     def describe(report: dict[str, Any]) -> dict[str, str]:
         (low, high), episodes = report["value_interval"], report["episodes"]
+        spread = report.get("starts") == "spread"
+        start, parts = (
+            ("a step of the log", "stretches") if spread else ("an episode's start", f"{episodes:,} episodes")
+        )
+        logged = "from its mean reward" if spread else "up to the time limits"
         return {
-            "policy's value": f"{report['value']:.4g}, discounted by {report['gamma']:g} from an episode's start",
-            "interval": f"{low:.4g} to {high:.4g}, for sampling error over {episodes:,} episodes and the fit's drift",
+            "policy's value": f"{report['value']:.4g}, discounted by {report['gamma']:g} from {start}",
+            "interval": f"{low:.4g} to {high:.4g}, for sampling error over {parts} and the fit's drift",
             "not in the interval": "errors of the network, actions that the logs lack, causes that were not logged",
-            "behaviour's value": "{behavior_value:.4g}, or {logged_value:.4g} up to the time limits".format(**report),
+            "behaviour's value": f"{report['behavior_value']:.4g}, or {report['logged_value']:.4g} {logged}",
         }
 
     @staticmethod
     def summary(result: dict[str, Any], spec: Spec) -> dict[str, str]:
-        text = "{value:.4g}, where the behaviour's is {behavior_value:.4g}"
+        text = "{value:.4g} ({value_interval[0]:.4g} to {value_interval[1]:.4g})"
+        text += ", where the behaviour's is {behavior_value:.4g}"
         return {"estimated value": text.format(**result["fqe"])} if result["fqe"] else {}
 
     @staticmethod
@@ -73,6 +80,8 @@ class FQEEvaluator(Method):
     def require_searchable(config: Config, swept: Collection[str]) -> None:
         if "algo.gamma" in swept:
             raise UserError("A search by FQE must fix algo.gamma: values under different discounts do not compare.")
+        if "env.reward" in swept:
+            raise UserError("A search by FQE must fix env.reward: values of different rewards do not compare.")
 
 
 def _fit_settings(config: Config, spec: Spec, longest: int) -> FitSettings:

@@ -62,8 +62,12 @@ class FQE(nn.Module):
     def in_user_units(self, value: Tensor) -> Tensor:
         return value.clamp(self.low, self.high).double() * self.unit + self.offset
 
-    def update(self, batch: Batch, chosen: Tensor, weights: Tensor) -> None:
-        """`chosen` `[B, T+1, *action]`: the policy's actions. `weights` `[1 + RESAMPLES, B]`: bootstrap weights."""
+    def update(self, batch: Batch, chosen: Tensor, weights: Tensor, baseline: Tensor) -> None:
+        """`chosen` `[B, T+1, *action]`: the policy's actions. `weights` `[1 + RESAMPLES, B]`: bootstrap weights.
+
+        `baseline` `[B, T]` marks the steps of the behaviour whose value is wanted.
+        """
+        baseline = baseline & batch.mask
         features = self.values.encoder.encode(batch)[:, :-1]
         with torch.no_grad():
             later, rewards = self.target.encoder.encode(batch)[:, 1:], (batch.rewards - self.shift) / self.unit
@@ -73,11 +77,11 @@ class FQE(nn.Module):
             reward, ended, agrees = (part.expand_as(next_q) for part in (rewards, batch.terminated, agrees))
             target = multi_step_target(reward, ended, next_q, agrees, self.gamma, N_STEP if self.spec.discrete else 1)
             next_value = self.target.behavior(later)
-            behavior_target = multi_step_target(rewards, batch.terminated, next_value, batch.mask, self.gamma, N_STEP)
+            behavior_target = multi_step_target(rewards, batch.terminated, next_value, baseline, self.gamma, N_STEP)
         errors = (self.values.q(features, batch.actions) - target).square() * weights[..., None]
         losses = {
             "policy": masked_mean(errors.mean(0), batch.mask),
-            "behavior": 0.1 * td_loss(self.values.behavior(features), behavior_target, batch.mask),
+            "behavior": 0.1 * td_loss(self.values.behavior(features), behavior_target, baseline),
             "cloning": masked_mean(self._negative_log_likelihood(features.detach(), batch.actions)[0], batch.mask),
         }
         gradient_step(self.optimizer, losses)

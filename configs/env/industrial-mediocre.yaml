@@ -1,0 +1,3 @@
+# A controller that steers towards 25, with a fifth of its actions random, generated on first use.
+defaults: [/task/industrial@_here_, _self_]
+dataset: rrl/industrial/mediocre-v0

@@ -1,0 +1,126 @@
+"""`rrl compare` and `rrl.compare`: is each policy better than the logged controller?"""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
+from rrl.core import UserError, aligned_rows, print_note, require, write_text
+from rrl.data.prepare.infer_spec import infer_spec
+from rrl.evaluation.compare.evaluator import Comparison
+from rrl.policy import load_policy
+from rrl.registry import load_plugins
+from rrl.report.decision import Details, render_decision
+from rrl.report.text import printable
+from rrl.runs import RunFolder
+from rrl.training import Task, compute_context, default_threads, pick_device
+from rrl.workflows import open_data, optional_simulator
+from rrl.workflows.comparing import comparison_config, find_policies, page_details, run_of
+
+KEYS = ("runs", "env", "out", "json", "plugins", "seed", "device", "train.threads", "world.steps", "eval.updates")
+FORMAT_VERSION, MAX_DRAWN = 1, 12
+
+
+def compare(runs: str | os.PathLike[str] | Overrides, overrides: Overrides = ()) -> dict[str, Any]:
+    """Do what `rrl compare` does, and return what `json=true` prints. `runs` may also stand among the settings."""
+    if isinstance(runs, str | os.PathLike):
+        return _compare(parse(to_arguments(overrides)) | {"runs": os.fspath(runs)})
+    return _compare(parse([*to_arguments(runs), *to_arguments(overrides)]))
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = parse(arguments)
+    as_json = pop_json(values)
+    report = _compare(values)
+    print(json.dumps(report) if as_json else _text(report))
+
+
+def _compare(values: dict[str, Any]) -> dict[str, Any]:
+    require_only(values, KEYS, "compare")
+    pop_json(values)
+    require(values.get("runs"), "Name the policies: runs=FOLDER, which is a run, a folder of runs, or a policy file.")
+    root = Path(values.pop("runs")).expanduser().absolute()
+    require(paths := find_policies(root), f"There are no runs or policy files in {root}.")
+    out = RunFolder(values.pop("out", None) or (root if root.is_dir() else root.parent) / "compare")
+    out.require_unused()
+    page, result = out.path / "comparison.html", out.path / "comparison.json"
+    for file, start in ((page, b'<!doctype html>\n<html lang="en"><head><meta'), (result, b'{\n  "policies"')):
+        require(
+            not file.exists() or file.read_bytes().startswith(start),
+            f"{file} exists, and is not rrl's. Choose another out.",
+        )
+    load_plugins(values.get("plugins"))
+    policies, config = [load_policy(path) for path in paths], comparison_config(paths, values)
+    device = pick_device(config.device)
+    with redirect_stdout(sys.stderr):  # simulators print banners
+        dataset = open_data(config.env, env := optional_simulator(config.env), "rrl compare")
+    for note in dataset.notes:
+        print_note(note)
+    task = Task(infer_spec(dataset, env, config.env), device, dataset, env)
+
+    entries, details = list[dict[str, Any]](), []
+    with (
+        out.locked(),
+        compute_context(device, config.train.threads or default_threads(task.spec.is_small), config.seed),
+    ):
+        comparison = Comparison(out.path, config, task, lambda: None)
+        for path, policy in tqdm(
+            list(zip(paths, policies, strict=True)), desc="Comparing", unit="policy", leave=False, disable=None
+        ):
+            try:
+                judged = comparison.judge(policy)
+            except UserError as error:
+                raise UserError(f"{path}: {error}") from error
+            entries.append({"run": str(path)} | judged.entry)
+            details.append(page_details(comparison.world, judged))
+        world, better = comparison.world, [entry for entry in entries if entry["verdict"] == "better"]
+        report = {
+            "policies": entries,
+            "recommended": max(better, key=lambda entry: entry["gain_interval"][0])["run"] if better else None,
+            "method": comparison.method,
+            "why_no_world": comparison.why_no_world,
+            "baseline_reward": world and float(world.baselines[0].rewards.mean()),
+            "self_check": world and world.self_check,
+            "world": world and str(world.folder),
+            "page": str(page),
+        }
+        drawn = sorted(entries, key=lambda entry: (entry["verdict"] != "better", -entry["gain_interval"][0]))[
+            :MAX_DRAWN
+        ]
+        details = [it if entry in drawn else Details(it.terms) for entry, it in zip(entries, details, strict=True)]
+        names = [path.name if path == root else path.relative_to(root).as_posix() for path in paths]
+        write_text(page, render_decision(report, names, details, world.world.report if world else None))
+        write_text(result, json.dumps(report | {"format_version": FORMAT_VERSION}, indent=2) + "\n")
+    for path, entry in zip(paths, entries, strict=True):
+        if (run := run_of(path)) and path in (run.path, run.policy):
+            own = {key: value for key, value in entry.items() if key != "run"}
+            run.add_to_result("comparison", own | {"method": comparison.method}, dataset.sha256)
+    return report
+
+
+def _text(report: dict[str, Any]) -> str:
+    blocks = []
+    for entry in report["policies"]:
+        rows = {"policy": printable(entry["run"]), "verdict": entry["verdict"], "reason": entry["reason"]}
+        rows["gain"] = "{:+.3g} a step, from {:+.3g} to {:+.3g}".format(entry["gain"], *entry["gain_interval"])
+        for name, shares in entry["constraints"].items():
+            ours = "an unknown share" if shares["broken"] is None else f"{shares['broken']:.1%}"
+            rows[f"  {name}"] = (
+                f"broken in {ours} of the steps, and by the controller in {shares['broken_by_baseline']:.1%}"
+            )
+        blocks.append(aligned_rows(rows))
+    method = (
+        "a world, fitted apart from any that trained a policy" if report["method"] == "world" else "fitted Q evaluation"
+    )
+    last = {
+        "judged by": method,
+        "recommended": report["recommended"] or "none: keep the controller",
+        "page": report["page"],
+    }
+    return "\n\n".join([*blocks, aligned_rows(last)])

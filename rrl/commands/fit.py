@@ -1,0 +1,104 @@
+"""`rrl fit` and `rrl.fit`: learns a world from a log, and shows whether to believe it."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
+from rrl.config.check import check
+from rrl.config.compose import Composer
+from rrl.core import Interrupted, aligned_rows, print_note, require, shell_argument
+from rrl.data.prepare.infer_spec import infer_spec
+from rrl.data.readers.in_memory import saved_data
+from rrl.runs import RunFolder
+from rrl.sweep.plan import key_of
+from rrl.training import Signals, Task, compute_context, default_threads, pick_device
+from rrl.training.signals import StopRequested
+from rrl.training.world_fit import fit_in, fit_key, has_world, logged, require_fittable
+from rrl.workflows import open_data, optional_simulator
+from rrl.world.stored import load_world
+
+KEYS = ("env", "seed", "out", "json", "plugins", "device", "train.threads", "world.steps")
+MAX_ROWS = 40  # in a table of the text
+
+
+def fit(overrides: Overrides = (), *, data: Any = None) -> Path:
+    """Do what `rrl fit` does, and return the world's folder. `data` is as for `rrl.train`."""
+    arguments = to_arguments(overrides)
+    if data is None:
+        return Path(_fit(arguments)[0]["world"])
+    require("env.dataset" not in map(key_of, arguments), "data= and env.dataset both name the data. Give one of them.")
+    with tempfile.TemporaryDirectory() as folder, saved_data(data, Path(folder)) as path:
+        return fit([*arguments, f"env.dataset={path}"])
+
+
+def main(arguments: Sequence[str]) -> None:
+    report, as_json = _fit(arguments)
+    print(json.dumps(report) if as_json else _text(report))
+
+
+def _fit(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
+    flags = parse_flags(arguments)
+    require(not (flags.cfg or flags.multirun), "--cfg and -m are for rrl train.")
+    values = parse(flags.overrides)
+    require_only(values, KEYS, "fit")
+    as_json, config = pop_json(values), check(Composer(flags.config_dir).compose(values))
+    require(config.env.dataset, "Name the data: env=TASK.yaml, env.dataset=FILE, or a preset such as env=building.")
+    folder = RunFolder(config.out or Path("worlds", RunFolder.fresh("world").path.name))
+    folder.require_unused()
+    device = pick_device(config.device)
+    with redirect_stdout(sys.stderr):  # simulators print banners
+        dataset = open_data(config.env, env := optional_simulator(config.env))
+    for note in dataset.notes:
+        print_note(note)
+    spec = infer_spec(dataset, env, config.env)
+    require_fittable(dataset, spec, config.env)
+    task, threads = Task(spec, device, dataset), config.train.threads or default_threads(spec.is_small)
+    with folder.locked(), compute_context(device, threads, config.seed), Signals() as signals:
+        if has_world(folder.path):
+            world = load_world(folder.path)
+            require(
+                world.key == fit_key(config, dataset, spec), f"{folder.path} holds another world. Choose another out."
+            )
+        else:
+            try:
+                world = fit_in(folder.path, config, task, logged(task), signals.check)
+            except StopRequested as stop:
+                again = f"run the same command with {shell_argument('out', folder.path)}"
+                raise Interrupted(f"Stopped. To go on from the last checkpoint, {again}", signals.received) from stop
+    return world.report | {"world": str(folder.path)}, as_json
+
+
+def _text(report: dict[str, Any]) -> str:
+    shares = ", and ".join(f"{share:.1%} if {kind}" for kind, share in report["relative_errors"].items())
+    about = {
+        "world": report["world"],
+        "model": f"{report['kind']}, on the last {report['lags']} frames"
+        if report["kind"] == "linear"
+        else "recurrent",
+        "error": f'{shares}, of that of "no change"',
+        "delay": f"{report['delay']} steps",
+        "reward": report["reward"] or "none",
+        "replayed": ", ".join(report["exogenous"]) or "nothing",
+        "pictures": "predictions.png and step_responses.png, in the world's folder",
+    }
+    errors = {}
+    for name, by_horizon in list(report["errors"].items())[:MAX_ROWS]:
+        shown = list(by_horizon.items())
+        shown = shown[:-1:2] + shown[-1:]
+        errors[""] = "".join(f"{f'after {horizon}':<22}" for horizon, _ in shown).rstrip()
+        errors[name] = "".join(f"{'{error:.3g} ({no_change:.3g})'.format(**it):<22}" for _, it in shown).rstrip()
+    responses = {
+        f"{action} + {found['step']:.3g}": "; ".join(
+            f"{name} {it['change'][-1]:+.3g} after {len(it['change'])} steps, delay {it['delay']}"
+            for name, it in list(found["columns"].items())[:3]
+        )
+        or "no clear effect"
+        for action, found in list(report["step_responses"].items())[:MAX_ROWS]
+    }
+    titles = 'Root mean square error on held-out stretches, by steps ahead (and that of "no change")', "Step responses"
+    return f"{aligned_rows(about)}\n\n{titles[0]}\n{aligned_rows(errors)}\n\n{titles[1]}\n{aligned_rows(responses)}"

@@ -1,0 +1,1 @@
+"""Is a policy better than the logged controller? docs/compare.md gives the method."""

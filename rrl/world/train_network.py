@@ -1,0 +1,97 @@
+"""Trains a world's network to predict the next frame, the reward and true ends."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+from tqdm import trange
+
+from rrl.core import DivergedError, load_tensors, save_tensors
+from rrl.losses import masked_mean
+from rrl.world.log import Log, draw
+from rrl.world.model import Dynamics
+
+FORMAT, FORMAT_VERSION = "rrl fit checkpoint", 1
+LEARNING_RATE, WEIGHT_DECAY, RAMP_SHARE = 3e-3, 0.02, 0.05
+ROWS, STEPS, SAVE_EVERY = 32, 12, 500
+RESTART_SHARE, START_SHARE = 0.15, 0.1  # of the rows at each update; and of the new ones, at an episode's start
+
+
+def train_network(
+    model: Dynamics, log: Log, usable: Tensor, updates: int, checkpoint: Path, key: str, check_stop: Callable[[], None]
+) -> None:
+    """Learns from the `[N]` `usable` frames' steps. A `checkpoint` of a fit with the same `key` is continued."""
+    assert model.network
+    parameters, device = list(model.network.parameters()), usable.device
+    optimizer = torch.optim.AdamW(parameters, weight_decay=WEIGHT_DECAY, fused=True)
+    has_next = log.frames < log.last
+    usable = usable & (has_next | log.terminated)
+    starts, done = log.frames[usable], 0
+    if checkpoint.exists() and (stored := load_tensors(checkpoint, FORMAT, FORMAT_VERSION))["key"] == key:
+        model.load_state_dict(stored["model"])
+        optimizer.load_state_dict(stored["optimizer"])
+        done = stored["updates"]
+    seed, targets = torch.initial_seed(), _targets(model, log)
+    if model.layout.learns_ends and not done:
+        model.network.biases[-1].data[..., -1] = log.terminated[usable].float().mean().logit(1e-6)
+
+    for update in trange(
+        done, updates, initial=done, total=updates, desc="Fitting the world", unit="update", leave=False, disable=None
+    ):
+        if update % SAVE_EVERY == 0:
+            torch.manual_seed((seed + update) % 2**63)  # so that a continued fit draws the same batches
+            if update > done:
+                _require_finite(model)
+                content = {
+                    "key": key,
+                    "updates": update,
+                    "model": model.state_dict(),
+                    "optimizer": optimizer.state_dict(),
+                }
+                save_tensors(checkpoint, FORMAT, FORMAT_VERSION, content)
+        check_stop()
+        # Most rows go on from the last update. A memory that only ever ran for a few steps would drift in a rollout.
+        chance, anywhere = torch.rand(2, ROWS, device=device), draw(starts, ROWS)
+        fresh = torch.where(chance[0] < START_SHARE, log.first[anywhere], anywhere)
+        if update % SAVE_EVERY == 0:
+            begin, memory = fresh, torch.zeros(ROWS, model.network.memory_size, device=device)
+        else:
+            following = (begin + STEPS).clamp(max=len(usable) - 1)
+            goes_on = (chance[1] > RESTART_SHARE) & (following < log.last[begin]) & usable[following]
+            begin, memory = torch.where(goes_on, following, fresh), memory * goes_on[:, None]
+        frames = log.around(begin, 0, STEPS)
+        mask = (usable[frames] & (frames == begin[:, None] + torch.arange(STEPS, device=device))).flatten()
+        beliefs, frames = model.logged_beliefs(log, frames, memory), frames.flatten()
+        memory = beliefs[:, -1].detach()
+        mean, std, logit = model.network(beliefs.flatten(0, 1), log.actions[(frames + 1).clamp(max=len(usable) - 1)])
+        # Weighting by the standard deviation keeps noisy steps from being ignored (Seitzer et al. 2022, "On the
+        # Pitfalls of Heteroscedastic Uncertainty Estimation with Probabilistic Neural Networks").
+        errors = (((mean - targets[frames]) / std).square() / 2 + std.log()) * std.detach()
+        loss = errors[..., :-1].sum(-1) * has_next[frames] + errors[..., -1] * model.layout.learns_reward
+        if model.layout.learns_ends:
+            loss = loss + binary_cross_entropy_with_logits(
+                logit, log.terminated[frames].float().expand_as(logit), reduction="none"
+            )
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(
+            (update + 1) / (RAMP_SHARE * updates), 1 - update / updates
+        )
+        optimizer.zero_grad()
+        masked_mean(loss.mean(0) / errors.shape[-1], mask).backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        optimizer.step()
+    _require_finite(model)
+
+
+def _targets(model: Dynamics, log: Log) -> Tensor:
+    """`[N, Y + 1]`: for each frame's step, the change in usual changes, and the standardised reward."""
+    learned = log.observations[:, list(model.layout.learned)]
+    change = learned.diff(dim=0, append=learned[-1:]) / (model.change_std * model.std)[: model.outputs]
+    reward = (log.rewards[:, None] - model.reward_scale[0]) / model.reward_scale[1]
+    return torch.cat([change * (log.frames < log.last)[:, None], reward], 1)
+
+
+def _require_finite(model: Dynamics) -> None:
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        raise DivergedError("Fitting the world diverged. Check the log for extreme values with rrl inspect.")
