@@ -31,7 +31,7 @@ from rrl.envs import building
 
 RUNS, SHARED = Path("runs/plants"), Path("../shared/data")
 FIRST_SEED = 7_000  # of the scoring episodes, which no log holds
-SEEDS, BASELINE_SEED = [2, 3, 4], 1  # model_based's defaults were chosen on other seeds
+SEEDS, BASELINE_SEED = [3, 4, 5], 1  # model_based's defaults were chosen on other seeds
 
 
 class Plant(NamedTuple):

@@ -16,6 +16,8 @@ from rrl.core.observations import map_parts
 from rrl.data import Batch, Carry, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, cloning_losses, imitation_weight, lambda_returns, masked_mean
 from rrl.nn import Actor, greedy_action, mlp, no_autocast
+from rrl.nn.adam import Adam
+from rrl.nn.seeding import reseed
 from rrl.policy import Policy
 from rrl.world import paired
 from rrl.world.diagnostics import rollout_steps
@@ -27,10 +29,11 @@ ROWS, POLICY_WARM_UP = 64, 16
 RESTART_SHARE, COLD_SHARE = 0.1, 0.25  # of the episodes at each update; and of the new ones, with an empty memory
 DISTRUSTED_LR_SCALE, CRITIC_LR, TAU = 0.3, 1e-3, 0.1
 STABLE_HORIZON = 32  # the least for a network of a stable plant, whose delay a linear model may have missed
-DISAGREEMENT_PRICE, RANGE_PRICE, DISTANCE_PRICE = 0.7, 1.0, 0.4  # in standard deviations of the reward
+DISAGREEMENT_PRICE, RANGE_PRICE, DISTANCE_PRICE = 0.35, 1.0, 0.4  # in standard deviations of the reward
 MAX_ACTION_NOISE, MAX_DISTANCE = 0.15, 1.3  # the latter in units of the logged actions' own squared distance
 FAR, ENOUGH_FAR = 0.5, 0.05  # a distance from the clone, within ±1; and the share of the logged actions beyond it
 CONSTRAINT_MARGIN, MULTIPLIER_RATE = 0.05, 0.03
+ALLOWED_SHARE = 0.15  # of the baseline's broken steps, many of which follow manual spells and are not its own doing
 MAX_CLOSENESS = 200.0  # beyond this, the policy could differ from the clone by no more than the clone's own error
 MIN_GAIN = 0.01  # in standard deviations of the reward
 
@@ -147,7 +150,7 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
         outcomes = []
         for actor in (self.average, self.clone):
             assert actor
-            torch.manual_seed(0)
+            reseed(frames.device, 0)
             outcomes.append(paired.play(imagination, actor, frames, steps))
         gain, error = paired.gain_and_error(*outcomes)
         bias = abs(float(outcomes[1].reward.mean()) - paired.logged_reward(imagination, frames, steps))
@@ -192,6 +195,7 @@ class Improver:
         self.steps, self.firsts = log.steps(), log.first[log.steps()].unique()
         self.episodes: Imagined | None = None
         self.clone_carry: Carry = {}
+        self.goes_on = torch.ones(ROWS, device=log.first.device)  # 1 for the episodes that went on at this update
 
         sample = log.steps()[log.baseline[log.steps()]][:: 1 + len(self.steps) // 100_000]
         frames = log.around(sample, -imagination.objective.lookback, 2)
@@ -234,7 +238,7 @@ class Improver:
         """`[B, H]`: standardised rewards, less the prices of uncertainty, of leaving the data and of constraints."""
         learner, model = self.learner, self.imagination.model
         disagreement = rollout.disagreement.square().mean(-1).sqrt()
-        price = DISAGREEMENT_PRICE * disagreement.sqrt() + RANGE_PRICE * rollout.overshoot
+        price = DISAGREEMENT_PRICE * (1 + learner.distrust()) * disagreement.sqrt() + RANGE_PRICE * rollout.overshoot
         with torch.no_grad():
             frames = learner.spec.prepare(rollout.observations)
             features, self.clone_carry = learner.clone.encoder(frames, rollout.previous_actions, self.clone_carry)
@@ -255,7 +259,10 @@ class Improver:
         if rollout.margins.shape[-1]:
             shortfall = (CONSTRAINT_MARGIN - rollout.margins / self.margin_std).relu()
             rewards = rewards - shortfall @ self.log_multipliers.exp()
-            broken, allowed = (rollout.margins < 0).float().mean((0, 1)), self.logged_broken / 2 + 0.001
+            # A new episode may start in a logged state that breaks a constraint, whatever the policy does.
+            counted = self.goes_on + 1e-3
+            broken = counted @ (rollout.margins < 0).float().mean(1) / counted.sum()
+            allowed = ALLOWED_SHARE * self.logged_broken + 0.001
             step = MULTIPLIER_RATE * (broken / allowed - 1).clamp(max=1)
             self.log_multipliers = (self.log_multipliers + step).clamp(-3, 4)
             metrics["constraints_broken"] = broken.mean()
@@ -279,16 +286,16 @@ class Improver:
             )
             new = self.episodes.combine(lambda old, fresh: select(goes_on, old, fresh), new)
             clone_carry = map_parts(lambda old, fresh: select(goes_on, old, fresh), self.clone_carry, clone_carry)
+            self.goes_on = goes_on.float()
         self.clone_carry = clone_carry
         return new
 
     @staticmethod
-    def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    def _descend(optimizer: Adam, loss: Tensor) -> None:
         """A gradient through many steps is sometimes huge, so it is clipped."""
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         optimizer.zero_grad()
-        loss.backward(inputs=parameters)
-        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        loss.backward(inputs=optimizer.parameters)
+        nn.utils.clip_grad_norm_(optimizer.parameters, 1.0)
         optimizer.step()
 
     def state_dict(self) -> dict[str, Any]:

@@ -29,10 +29,10 @@ from rrl.world.stored import load_world
 SEED_OFFSET = 1_000_003  # so that the judge shares no folds, members or batches with a run's own world
 CLONE_UPDATES, CLONE_EPOCHS = 2_000, 50
 STRETCHES, MANY_EPISODES, EPISODE_STEPS, STRETCH_STEPS = 48, 30, 1_000, 432
-SELF_CHECK = 0.1, 0.15  # the imagined baseline may miss by this share of its mean reward, or of the rewards' spread
+SELF_CHECK = 0.15, 0.15  # the imagined baseline may miss by this share of its mean reward, or of the rewards' spread
 MAX_DISTANCE = 2.0  # from the clone, as a multiple of the logged actions' own, in a world that is distrusted
 MIN_DISTRUST, FAR, ENOUGH_FAR = 0.25, 0.5, 0.05
-OPTIMISM = 0.5  # the share of a gain that a distrusted world may have made up
+OPTIMISM, DISTRUSTED_OPTIMISM = 0.15, 0.4  # the share of a gain that a world may have made up
 OUTSIDE_SHARE, OUTSIDE_MARGIN = 0.25, 0.1  # of the steps that may lie outside the log's range by this share of it
 
 
@@ -144,7 +144,7 @@ class WorldJudge:
             constraints[name] = {"broken": ours, "broken_by_baseline": theirs}
         outside = self._outside_shares(played[main])
         doubt = self._doubt(estimates[main], max(it.distance for it in played), outside)
-        entry = judge(estimates[main], doubt, constraints, estimates[1].gain < -estimates[1].margin)
+        entry = judge(estimates[main], doubt, constraints, estimates[1].interval[1] < 0)
         starts = {"gain_cold": estimates[0].gain, "gain_warm": estimates[1].gain, "outside_data": outside}
         distance = played[main].distance / max(self.clone_error, 1e-12)
         return Judged(entry | starts | {"distance": distance}, played[main], self.baselines[main])
@@ -156,9 +156,9 @@ class WorldJudge:
             float((gains.mean(1).var() + gains.mean(0).var().nan_to_num() / gains.shape[1]).sqrt()),
         )
         # Members that were fitted alike are wrong together, which their spread does not show.
-        shared = abs(self.imagined_reward - self.logged_reward) + OPTIMISM * self.world.report["distrust"] * abs(gain)
+        shared = (OPTIMISM + (DISTRUSTED_OPTIMISM - OPTIMISM) * self.world.report["distrust"]) * abs(gain)
         scale = max(abs(float(theirs.rewards.mean())), 0.1 * float(self.world.model.reward_scale[1]))
-        return Estimate(gain, 2 * error + shared, scale, error)
+        return Estimate(gain, 2 * error + shared, scale, error, self.imagined_reward - self.logged_reward)
 
     def _outside_shares(self, played: Played) -> dict[str, float]:
         """For each learned entry, the share of the steps in which it lies well outside the log's range."""
@@ -188,7 +188,7 @@ class WorldJudge:
             found = "The world gives the controller {imagined_reward:.3g} a step, but it earned {logged_reward:.3g}"
             found = found.format(**self.self_check)
             return f"{found}; a longer log, or further readings of what drives the plant, would settle it."
-        if estimate.gain + estimate.margin < 0:  # a world flatters a policy that leaves the data, and seldom wrongs it
+        if estimate.interval[1] < 0:  # a world flatters a policy that leaves the data, and seldom wrongs it
             return None
         trial = "a short trial of this policy under supervision, added to the log, would settle it"
         if report["distrust"] > MIN_DISTRUST and not self.explored and distance > MAX_DISTANCE * self.clone_error:

@@ -10,6 +10,7 @@ from rrl.core.observations import map_parts
 from rrl.data import Spec
 from rrl.nn import deterministic_action
 from rrl.nn.acting import act, acting_carry
+from rrl.nn.seeding import reseed
 from rrl.policy import Policy
 from rrl.world.imagine import Imagination, select
 from rrl.world.model import of_member
@@ -110,9 +111,10 @@ class Arena:
 
     @torch.no_grad()
     def play(self, player: Player, stretches: Stretches, residuals: Tensor | None = None) -> Played:
-        """Every call meets the same noise. `residuals` are added to the commands."""
+        """Every call reseeds torch, and so meets the same noise. `residuals` are added to the commands."""
         model, objective, log, spec = self.imagination.model, self.imagination.objective, self.log, self.spec
-        members, noise = model.architecture.members, torch.Generator(self.device).manual_seed(0)
+        members = model.architecture.members
+        reseed(self.device, 0)
         frames = stretches.frames.repeat(members)
         member = torch.arange(members, device=self.device).repeat_interleave(len(stretches.frames))
         recent, future = log.around(frames, -objective.lookback, 1), log.around(frames, 1, stretches.steps + 1)
@@ -137,7 +139,7 @@ class Arena:
             change, std, reward, end = (
                 of_member(it, member) for it in model.predict(state["window"], state.get("belief"), action)
             )
-            change = change + std * torch.randn(change.shape, generator=noise, device=self.device)
+            change = change + std * torch.randn_like(change)
             state, observation = model.advance(state, change, action, log.observations[future[:, step]])
             seen.append(observation)
             applied.append(action)

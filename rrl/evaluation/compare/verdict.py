@@ -10,9 +10,15 @@ MORE_OFTEN, MORE_POINTS = 0.25, 0.01  # a constraint is broken clearly more ofte
 
 class Estimate(NamedTuple):
     gain: float
-    margin: float  # half of the interval
+    margin: float  # to either side
     scale: float  # the baseline's absolute mean reward
     error: float  # the standard error, which is the part of the margin that is due to chance
+    bias: float = 0.0  # by how much the estimate of the baseline's reward exceeds the logged one
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """It also holds if the policy's reward was estimated without the baseline's bias."""
+        return self.gain - self.margin + min(self.bias, 0), self.gain + self.margin + max(self.bias, 0)
 
 
 def judge(
@@ -22,8 +28,7 @@ def judge(
 
     `loses_warm` says that the policy earns less when it takes over in the middle of an episode.
     """
-    gain, margin, scale, error = estimate
-    low, high = gain - margin, gain + margin
+    gain, scale, (low, high) = estimate.gain, estimate.scale, estimate.interval
     span = f"{gain:+.3g} a step (from {low:+.3g} to {high:+.3g})"
     broken = [name for name, it in constraints.items() if _is_broken_more_often(it["broken"], it["broken_by_baseline"])]
     if doubt:
@@ -43,7 +48,7 @@ def judge(
     else:
         remedy = "a longer log with more varied actions would narrow it"
         verdict, reason = "unknown", f"The estimate, {span}, is too uncertain; {remedy}."
-    found = {"gain": gain, "gain_interval": [low, high], "gain_error": error}
+    found = {"gain": gain, "gain_interval": [low, high], "gain_error": estimate.error}
     return found | {"verdict": verdict, "reason": reason, "constraints": constraints}
 
 
