@@ -17,12 +17,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rrl.config import ModelConfig
-from rrl.core import format_names, load_tensors, save_tensors
+from rrl.core import as_damaged, format_names, load_tensors, save_tensors
 from rrl.core.observations import Observation, flatten, named_parts
 from rrl.data import Carry, Spec
 from rrl.nn import Actor, PureNetwork, deterministic_action, greedy_action, only_allowed, sample_actions
 from rrl.nn.acting import act, acting_carry, lost_readings
 from rrl.nn.guard import guarded_act
+from rrl.nn.stored_weights import require_weights_fit
 from rrl.registry import MEMORIES
 
 FORMAT, FORMAT_VERSION = "rrl policy", 3
@@ -226,8 +227,11 @@ class Policy:
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Load a run folder's last policy, or a `policy.pt` or `best.pt` from anywhere."""
     file = Path(path).expanduser()
-    stored = load_tensors(file / "policy.pt" if file.is_dir() else file, FORMAT, FORMAT_VERSION)
-    schema = MEMORIES.get(stored["model"]["name"], stored.get("plugins", ())).config
-    # Earlier releases stored mingru's `timescale` with every memory.
-    model = {key: value for key, value in stored["model"].items() if (key, value) != ("timescale", None)}
-    return Policy(Spec.from_dict(stored["spec"]), schema(**model), stored["weights"])
+    stored = load_tensors(file := file / "policy.pt" if file.is_dir() else file, FORMAT, FORMAT_VERSION)
+    with as_damaged(file, FORMAT):
+        schema = MEMORIES.get(stored["model"]["name"], stored.get("plugins", ())).config
+        # Earlier releases stored mingru's `timescale` with every memory.
+        model = schema(**{key: it for key, it in stored["model"].items() if (key, it) != ("timescale", None)})
+        spec, weights = Spec.from_dict(stored["spec"]), stored["weights"]
+        require_weights_fit(lambda: Actor(spec, model), weights, model.num_layers + len(model.head_sizes))
+        return Policy(spec, model, weights)

@@ -269,3 +269,16 @@ class Lagged(gym.Env):
 
 
 gym.register("Lagged-v0", Lagged, max_episode_steps=40)
+
+
+class Stuck(Lagged):
+    """Once the file `trouble` exists, a step hangs or exits, as the file says."""
+
+    def step(self, action):
+        if (trouble := Path("trouble")).exists():
+            Path("stuck").touch()
+            time.sleep(600) if trouble.read_text() == "hang" else sys.exit(0)
+        return super().step(action)
+
+
+gym.register("Stuck-v0", Stuck, max_episode_steps=5)

@@ -30,7 +30,7 @@ class CQLConfig(ActorConfig, CriticConfig):
     lagrange_threshold: float | None = None  # if set, a learned factor on the weight steers the penalty to this value
     # The rest, and actor_lr, apply to continuous actions only.
     penalty: str = setting("sampled", choices=("exact", "sampled"))  # the same gradient on average, for less work
-    num_repeat_actions: int = setting(10, above=0)  # candidates from each of the three proposal distributions
+    num_repeat_actions: int = setting(10, above=0, head_rows_each=3)  # candidates from each of the three proposals
     imitation: float = setting(auto=True, at_least=0)  # the factor on the adaptive weight; 0 is the published loss
     average_policy: bool = setting(True, if_absent=False)  # save a running average of the actor's weights
 

@@ -13,9 +13,11 @@ from minari.storage import get_dataset_path
 
 from rrl.config.arguments import parse, require_only, to_override
 from rrl.core import UserError, aligned_rows, require, shell_argument
+from rrl.data import require_memory
 from rrl.data.prepare import require_fit, simulator_reward
 from rrl.data.sources import ensure_dataset
 from rrl.envs import simulators
+from rrl.envs.make import simulator_kwargs
 from rrl.play import episode_seeds, record_episodes
 from rrl.policy import Exploration
 from rrl.training import compute_context
@@ -36,6 +38,7 @@ def main(arguments: Sequence[str]) -> None:
     sampled, noise = values.pop("sampled", None), values.pop("noise", 0)
     is_count = type(episodes) in (int, float) and 1 <= episodes < math.inf and episodes % 1 == 0
     require(is_count, f"episodes must be a whole number, 1 or more, not {episodes!r}.")
+    require_memory(f"episodes={episodes:.0f}", 200 * episodes)
     require(sampled is None or isinstance(sampled, bool), f"sampled is true or false, not {sampled!r}.")
     require(type(noise) in (int, float) and 0 <= noise <= 1, f"noise must lie between 0 and 1, not {noise!r}.")
 
@@ -58,7 +61,7 @@ def main(arguments: Sequence[str]) -> None:
         written = ensure_dataset(name, write)
     require(returns, f"Another process has just written {name}. Choose another name.")
     train_arguments = [shell_argument("env.id", config.env.id), shell_argument("env.dataset", name)]
-    for key, value in (("env.kwargs", config.env.kwargs), ("env.observe", list(policy.spec.observe or ()))):
+    for key, value in (("env.kwargs", simulator_kwargs(config.env)), ("env.observe", list(policy.spec.observe or ()))):
         train_arguments += [shell_argument(key, to_override(value))] if value else []
     data = f"{name}: {len(returns):,} episodes, return {np.mean(returns):.2f} ± {np.std(returns):.2f}"
     train = f"rrl train algo=cql {' '.join(train_arguments)}"

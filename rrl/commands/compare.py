@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
-from rrl.core import UserError, aligned_rows, print_note, require, write_text
+from rrl.core import UserError, aligned_rows, require, write_text
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.evaluation.compare.evaluator import Comparison
 from rrl.policy import load_policy
@@ -20,8 +20,8 @@ from rrl.report.decision import Details, render_decision
 from rrl.report.text import printable
 from rrl.runs import RunFolder
 from rrl.training import Task, compute_context, default_threads, pick_device
-from rrl.workflows import open_data, optional_simulator
 from rrl.workflows.comparing import comparison_config, find_policies, page_details, run_of
+from rrl.workflows.stored_run import logs_of_run
 
 KEYS = ("runs", "env", "out", "json", "plugins", "seed", "device", "train.threads", "world.steps", "eval.updates")
 FORMAT_VERSION, MAX_DRAWN = 1, 12
@@ -59,9 +59,7 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
     policies, config = [load_policy(path) for path in paths], comparison_config(paths, values)
     device = pick_device(config.device)
     with redirect_stdout(sys.stderr):  # simulators print banners
-        dataset = open_data(config.env, env := optional_simulator(config.env), "rrl compare")
-    for note in dataset.notes:
-        print_note(note)
+        dataset, env = logs_of_run(config, values, "rrl compare", next(filter(None, map(run_of, paths)), None))
     task = Task(infer_spec(dataset, env, config.env), device, dataset, env)
 
     entries, details = list[dict[str, Any]](), []

@@ -12,6 +12,7 @@ from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
 from rrl.core import aligned_rows, print_note, require
 from rrl.envs import make_env
+from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import METHODS
 from rrl.play import episode_seeds, video
 from rrl.policy import Policy
@@ -65,7 +66,7 @@ def _record(policy: Policy, config: Config, task: Task, path: Path) -> None:
     """Records the evaluation's first episode, in a simulator of its own."""
     modes = task.env.metadata.get("render_modes", ()) if task.env else ()
     require("rgb_array" in modes, f"{config.env.id} renders no images, so no video can be recorded.")
-    kwargs = config.env.kwargs | {"render_mode": "rgb_array"}
+    kwargs = simulator_kwargs(config.env) | {"render_mode": "rgb_array"}
     with compute_context(task.device, 1, config.seed), make_env(str(config.env.id), kwargs) as env:
         video.record_video(policy, env, episode_seeds(config.seed, 1)[0], path)
     print_note(f"The first episode is in {path}")

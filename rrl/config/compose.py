@@ -113,12 +113,21 @@ def apply_values(settings: Settings, values: dict[str, Any]) -> Settings:
         return cast(Settings, OmegaConf.to_container(config, resolve=True))
 
 
+def _literal(value: Any) -> Any:
+    """Escapes interpolations, so that someone else's config cannot read an environment variable."""
+    if isinstance(value, dict):
+        return {key: _literal(it) for key, it in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 def load_settings(path: Path, values: dict[str, Any]) -> Settings:
     """A run's `config.yaml` with `values` set in it. Only the plug-ins in `values` are imported, never the file's."""
     load_plugins(values.get("plugins"))
     stored = load_yaml(path)
     require(isinstance(stored, dict), f"{path} is not a config. Copy the run again.")
-    return apply_values(cast(Settings, stored), {key: value for key, value in values.items() if key != "plugins"})
+    return apply_values(_literal(stored), {key: value for key, value in values.items() if key != "plugins"})
 
 
 @contextmanager

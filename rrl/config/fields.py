@@ -11,6 +11,7 @@ from rrl.core import UserError
 Settings: TypeAlias = dict[str, Any]
 """A config as nested plain dicts, before it is checked."""
 
+LARGEST = 1e9
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 
 
@@ -18,8 +19,10 @@ def setting(default: Any = MISSING, *, auto: bool = False, **rules: Any) -> Any:
     """A dataclass field with rules: `at_least`, `above`, `at_most`, `below` or `choices`.
 
     An `auto` key is None until the data is open. `if_absent` is the value for stored runs that predate the key.
+    `bytes_each` is the memory that each unit of the value takes, and `head_rows_each` how often each unit makes a head
+    run on every step of a batch. A value that would not fit in memory is refused.
     """
-    if unknown := set(rules) - {*_BOUNDS, "choices", "if_absent"}:
+    if unknown := set(rules) - {*_BOUNDS, "choices", "if_absent", "bytes_each", "head_rows_each"}:
         raise TypeError(f"setting() has no rule {unknown.pop()}")
     return field(default=None if auto and default is MISSING else default, metadata={"auto": auto, **rules})
 
@@ -51,7 +54,11 @@ def _broken_rule(value: Any, rules: Mapping[str, Any]) -> str | None:
             return f"lie between {bounds['at_least']} and {bounds['at_most']}"
         words = (f"{name.replace('_', ' ')} {bound}" for name, bound in bounds.items())
         return "be " + " and ".join("0 or more" if text == "at least 0" else text for text in words)
-    return "be a finite number" if isinstance(value, float) and not math.isfinite(value) else None
+    if isinstance(value, float) and not math.isfinite(value):
+        return "be a finite number"
+    # Larger weights and rates overflow float32 once they are squared and summed.
+    is_too_large = isinstance(value, float) and not {"at_most", "below"} & bounds.keys() and abs(value) > LARGEST
+    return f"lie within ±{LARGEST:g}" if is_too_large else None
 
 
 def as_list(value: Any) -> list[Any]:

@@ -80,7 +80,7 @@ class EvalConfig(Section):
     prefix = "eval."
     method: str = setting(choices=("rollout", "fqe", "compare"))
     every: int = setting(auto=True, at_least=1)
-    episodes: int = setting(at_least=0)
+    episodes: int = setting(at_least=0, bytes_each=200)
     num_envs: int = setting(at_least=1)
     holdout: float = setting(auto=True, if_absent=0.0, at_least=0, at_most=0.5)
     updates: int | None = None

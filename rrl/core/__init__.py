@@ -10,7 +10,7 @@ from rrl.core.messages import (
     refuse_or_warn,
     warn,
 )
-from rrl.core.storage import atomic_write, load_tensors, require_version, save_tensors, sha256, write_text
+from rrl.core.storage import as_damaged, atomic_write, load_tensors, require_version, save_tensors, sha256, write_text
 from rrl.core.text import (
     BOOLEAN_WORDS,
     MISSING_WORDS,

@@ -92,6 +92,7 @@ class Dataset:
     action_space: "gym.Space | None" = None  # where the file declares it
     action_type: str | None = None  # where the file declares only discrete or continuous
     env_id: str | None = None  # the simulator that the file names; rrl never creates one from this field
+    requirements: tuple[str, ...] = ()  # the versions of the packages that it was recorded with, as pip writes them
     score_scale: ScoreScale | None = None
     notes: list[str] = field(default_factory=list)  # tells the user which rules the reader applied
     observation_space: "gym.Space | None" = None  # where the file declares it

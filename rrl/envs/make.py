@@ -1,14 +1,22 @@
 """Creates simulators from their registered Gymnasium ids."""
 
 import importlib.util
+import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
 from typing import Any
 
 import gymnasium as gym
+from packaging.version import Version
 
-from rrl.core import UserError, cause_of, first_line, install_line, require, warn
+from rrl.config import EnvConfig
+from rrl.core import SimulatorCrashed, UserError, cause_of, first_line, install_line, require, warn
 
 EXTRAS = ("popgym", "minigrid")
+EARLY_CONTACTS = "mujoco_before_3_5"  # a key of `env.kwargs` that rrl applies itself
+PUBLIC_MUJOCO_SET = r"mujoco/.+|(halfcheetah|hopper|walker2d)-[a-z-]+-v2"
 
 
 class SimulatorMissing(UserError):
@@ -21,10 +29,10 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
     if (package := env_id.partition(":")[0]) in EXTRAS and not importlib.util.find_spec(package):
         raise SimulatorMissing(f"env.id={env_id} needs {package}. Install it: {install_line(package)}")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), exit_is_a_crash():
             # D4RL's presets choose the older versions on purpose.
             warnings.filterwarnings("ignore", message=".*is out of date")
-            return gym.make(env_id, **kwargs)
+            env = gym.make(env_id, **{key: value for key, value in kwargs.items() if key != EARLY_CONTACTS})
     except UserError:
         raise
     except (gym.error.UnregisteredEnv, ModuleNotFoundError) as error:
@@ -37,16 +45,38 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
         raise SimulatorMissing(f"env.id={env_id} is not available: {cause}.\n{remedy}") from error
     except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise UserError(f"{env_id} could not be made: {first_line(error)}. Check env.id and env.kwargs.") from error
+    model: Any = (
+        kwargs.get(EARLY_CONTACTS) and "mujoco" in type(env.unwrapped).__module__ and vars(env.unwrapped)["model"]
+    )
+    if model and Version(version("mujoco")) >= Version("3.5"):
+        model.geom_margin /= 2  # from 3.5, a contact's margin is the sum of its two geoms' margins, and not the larger
+    return env
+
+
+def simulator_kwargs(config: EnvConfig) -> dict[str, Any]:
+    """`env.kwargs`, and for a public MuJoCo set the physics that it was recorded in."""
+    is_public = re.fullmatch(PUBLIC_MUJOCO_SET, config.dataset or "")
+    return ({EARLY_CONTACTS: True} if is_public else {}) | config.kwargs
+
+
+@contextmanager
+def exit_is_a_crash() -> Iterator[None]:
+    """A simulator that calls `sys.exit(0)` must not end the command as if it had succeeded."""
+    try:
+        yield
+    except SystemExit as error:
+        raise SimulatorCrashed(f"A simulator tried to end the program, with sys.exit({error.code!r}).") from error
 
 
 def try_one_step(env: gym.Env, env_id: str) -> None:
     """Many wrong arguments fail only in `step`. This reports them at the start, before the first evaluation."""
-    try:
-        env.reset(seed=0)
-        env.action_space.seed(0)
-        env.step(env.action_space.sample())
-    except Exception as error:
-        raise UserError(f"{env_id} fails on its first step ({cause_of(error)}). Check env.kwargs.") from error
+    with exit_is_a_crash():
+        try:
+            env.reset(seed=0)
+            env.action_space.seed(0)
+            env.step(env.action_space.sample())
+        except Exception as error:
+            raise UserError(f"{env_id} fails on its first step ({cause_of(error)}). Check env.kwargs.") from error
 
 
 def time_limit(env: gym.Env | None) -> int | None:

@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -16,10 +17,11 @@ import gymnasium as gym
 from rrl.config import EnvConfig
 from rrl.core import SimulatorCrashed, cause_of, how_process_ended
 from rrl.envs.formula_reward import FormulaReward
-from rrl.envs.make import make_env
+from rrl.envs.make import exit_is_a_crash, make_env, simulator_kwargs
 from rrl.formulas import BoundFormula
 
 CLOSE_TIMEOUT_SECONDS = 5
+IN_SIMULATOR = threading.Event()  # set while this process waits for a simulator
 # Unlike multiprocessing, this never runs the caller's main module again, and a daemon may start it.
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from rrl.envs.workers import serve; serve()"
 
@@ -76,7 +78,7 @@ def open_simulators(
 
 
 def simulators(config: EnvConfig, count: int, reward: BoundFormula | None) -> AbstractContextManager[list[gym.Env]]:
-    return open_simulators(str(config.id), config.kwargs, count, config.vectorization == "async", reward)
+    return open_simulators(str(config.id), simulator_kwargs(config), count, config.vectorization == "async", reward)
 
 
 def _make(env_id: str, kwargs: dict[str, Any], reward: BoundFormula | None) -> gym.Env:
@@ -86,14 +88,19 @@ def _make(env_id: str, kwargs: dict[str, Any], reward: BoundFormula | None) -> g
 def call_simulators(envs: Sequence[gym.Env], method: str, arguments: Mapping[int, Any]) -> dict[int, Any]:
     """Call `reset` or `step`. `arguments` maps the index of each simulator to call to its seed or action."""
     workers = {i: env for i in arguments if isinstance(env := envs[i], Worker)}
-    for i, worker in workers.items():
-        worker.send((method, arguments[i]))
-    return {i: workers[i].receive() if i in workers else _call(envs[i], method, arguments[i]) for i in arguments}
+    IN_SIMULATOR.set()
+    try:
+        for i, worker in workers.items():
+            worker.send((method, arguments[i]))
+        return {i: workers[i].receive() if i in workers else _call(envs[i], method, arguments[i]) for i in arguments}
+    finally:
+        IN_SIMULATOR.clear()
 
 
 def _call(env: gym.Env, method: str, argument: Any) -> Any:
     """Of `info`, only the action mask is returned, so the rest does not have to be picklable."""
-    *outcome, info = env.reset(seed=argument) if method == "reset" else env.step(argument)
+    with exit_is_a_crash():
+        *outcome, info = env.reset(seed=argument) if method == "reset" else env.step(argument)
     return *outcome, info.get("action_mask") if isinstance(info, dict) else None
 
 

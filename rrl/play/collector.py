@@ -83,7 +83,7 @@ class Collector:
             yield int(np.random.SeedSequence(self.seed, spawn_key=(self.episodes,)).generate_state(1)[0])
 
     def state_dict(self) -> dict[str, Any]:
-        running = self.player.running.items()
+        running = [(row, episode) for row, episode in self.player.running.items() if episode.actions]
         replays = {row: (episode.seed, torch.tensor(np.array(episode.actions))) for row, episode in running}
         counts = self.steps, self.episodes, self.returns
         return {"ring": self.ring.state_dict(), "counts": counts, "carry": self.player.carry, "games": replays}

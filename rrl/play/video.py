@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -41,20 +42,17 @@ def record_video(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
     import imageio_ffmpeg
 
     frames = _frames(policy, env, seed)
-    first, partial = next(frames), path.with_name(f".{path.stem}.partial{path.suffix}")
+    first = next(frames)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial.touch()  # gives a clear error if the path is not writable
     options = {"fps": env.metadata.get("render_fps") or DEFAULT_FPS, **FORMATS[path.suffix.lower()]}
-    try:
-        size = first.shape[1::-1]
+    with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=path.parent) as folder:
+        size, partial = first.shape[1::-1], Path(folder, f"video{path.suffix}")
         with closing(imageio_ffmpeg.write_frames(str(partial), size, ffmpeg_log_level="error", **options)) as writer:
             writer.send(None)
             for frame in itertools.chain([first], frames):
                 require(frame.shape == first.shape, "The simulator's pictures change size, so they make no video.")
                 writer.send(frame)
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _frames(policy: Policy, env: gym.Env, seed: int) -> Iterator[np.ndarray]:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from rrl.config import dotted
-from rrl.core import first_line
+from rrl.core import first_line, require
 from rrl.runs import RunFolder, data_return, final_metrics
 
 CURVES = {  # the page draws the first of these that the runs logged
@@ -18,6 +18,7 @@ CURVES = {  # the page draws the first of these that the runs logged
     "heldout_action_error": "Action error on held-out steps",
 }
 FINAL_METRICS = ("steps", "return_mean", "return_std", "normalized_score", "step_reward", "data_step_reward", "seconds")
+MAX_BYTES, MAX_DEPTH = 1 << 20, 50
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -54,7 +55,7 @@ def read_run(path: Path, root: Path) -> Run:
         return Run(name, "not started")
     try:
         result = folder.read_result()
-        settings = dotted(yaml.load(folder.config.read_bytes(), _LOADER) or {})
+        settings = dotted(_plain_yaml(folder.config) or {})
         if checksum := (result.get("dataset") or {}).get("sha256"):
             settings["dataset.sha256"] = str(checksum)[:12]
         metrics = {key: result.get(key) for key in FINAL_METRICS}
@@ -74,8 +75,18 @@ def read_run(path: Path, root: Path) -> Run:
                 found["gain_error"],
             )
         return run
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
         return Run(name, "unreadable", first_line(error))
+
+
+def _plain_yaml(path: Path) -> Any:
+    """Quicker than reading it as a config. A run's file has no aliases, which can stand for billions of values."""
+    require(path.is_file() and path.stat().st_size <= MAX_BYTES, f"{path.name} is not a run's config")
+    text, depth = path.read_bytes(), 0
+    for event in yaml.parse(text, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        require(depth <= MAX_DEPTH and not isinstance(event, yaml.AliasEvent), f"{path.name} is not plain data")
+    return yaml.load(text, _LOADER)
 
 
 def _pair(interval: list[float]) -> tuple[float, float]:
@@ -85,7 +96,7 @@ def _pair(interval: list[float]) -> tuple[float, float]:
 
 def _curves(path: Path) -> dict[str, dict[int, float]]:
     """Most rows hold only losses, and are not parsed. The last line may be half written."""
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    lines = path.read_text().split("\n")[:-1] if path.is_file() else []
     rows = [json.loads(line) for line in lines if any(name in line for name in CURVES)]
     finite = {name: [row for row in rows if math.isfinite(row.get(name, math.nan))] for name in CURVES}
     return {name: {int(row["step"]): row[name] for row in finite[name]} for name in CURVES}

@@ -1,5 +1,6 @@
 """The files of a run. docs/runs.md describes each."""
 
+import errno
 import json
 import secrets
 import time
@@ -11,7 +12,9 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from rrl.core import UserError, load_tensors, require, require_version, save_tensors, shell_argument, write_text
+from rrl.core.storage import PARTIAL, naming, open_to_append
 
+MAX_RESULT_BYTES = 1 << 26
 FOLDER_VERSION = 3  # of config.yaml, metrics.jsonl and result.json; it is stored in result.json
 CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 3
 NOT_EVALUATED = {"episodes": 0} | dict.fromkeys(("return_mean", "return_std", "normalized_score", "heldout", "fqe"))
@@ -29,6 +32,15 @@ def final_metrics(result: dict[str, Any]) -> dict[str, float]:
     return ({"fqe_value": fqe["value"]} if fqe else {}) | ({"gain": comparison["gain"]} if comparison else {})
 
 
+@contextmanager
+def _unless_read_only() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -40,6 +52,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.pt"
         self.curves = self.path / "curves.png"
         self.log = self.path / "output.log"  # the output of a sweep's job, when jobs run in parallel
+        self.starting = self.path / ".starting"  # exists until the first save is complete
         self._lock: BaseFileLock | None = None
 
     @classmethod
@@ -50,6 +63,11 @@ class RunFolder:
     def existing(cls, path: str | None) -> "RunFolder":
         require(path, "Name the run: run=FOLDER.")
         folder = cls(str(path))
+        if folder.config.is_file() and folder.checkpoint.is_file() and not folder.result.exists():
+            return folder  # it was stopped during its first save
+        require(
+            not folder.never_saved, f"{folder.path} was stopped before its first save. Run its train command again."
+        )
         problem = f"{folder.path} is not a run: it needs config.yaml and result.json."
         require(folder.config.is_file() and folder.result.is_file(), f"{problem} Name the folder that train printed.")
         result = folder.read_result()
@@ -61,9 +79,15 @@ class RunFolder:
         """`run=...`, ready to paste into a shell."""
         return shell_argument("run", self.path)
 
+    @property
+    def never_saved(self) -> bool:
+        return self.starting.exists() and not self.result.exists()
+
     def require_unused(self) -> None:
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
         require(nearest.is_dir(), f"{nearest} is a file, so it cannot hold a run. Choose another out.")
+        if self.never_saved:  # nothing was learned, so nothing is lost
+            return
         advice = f"Choose another out, or continue it: rrl resume {self.argument}"
         require(not self.checkpoint.exists(), f"{self.path} already holds a run. {advice}")
         for file in (self.config, self.metrics, self.result, self.policy, self.best, self.curves):
@@ -79,23 +103,31 @@ class RunFolder:
         except Timeout as error:
             raise UserError(f"{self.path} holds a run that is still training. Stop it, or wait.") from error
         with held:
+            for leftover in self.path.glob(PARTIAL) if self._lock.lock_counter == 1 else ():  # of a killed process
+                with suppress(OSError):
+                    leftover.unlink()
             yield
 
     def write_result(self, result: dict[str, Any]) -> None:
         write_text(self.result, json.dumps(result | {"format_version": FOLDER_VERSION}, indent=2) + "\n")
+        self.starting.unlink(missing_ok=True)
 
     def read_result(self) -> dict[str, Any]:
+        require(
+            self.result.is_file(), f"{self.path} has no result.json yet. Finish the run: rrl resume {self.argument}"
+        )
         try:
+            require(self.result.stat().st_size <= MAX_RESULT_BYTES, "too large")
             result = json.loads(self.result.read_bytes())
             version = int(result["format_version"])
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"{self.result} is damaged, or is not rrl's. Copy the run again.") from error
         require_version(self.result, version, FOLDER_VERSION)
         return result
 
     def add_to_result(self, key: str, value: Any, data_sha256: str) -> None:
         """Records a later evaluation of the last policy on the run's own data, unless the run is training."""
-        with suppress(OSError, UserError), self.locked():
+        with suppress(UserError), _unless_read_only(), self.locked():
             result = self.read_result()
             if (result.get("dataset") or {}).get("sha256", data_sha256) == data_sha256:
                 write_text(self.result, json.dumps(result | {key: value}, indent=2) + "\n")
@@ -145,7 +177,7 @@ class MetricsLog:
             self._rewrite()
         else:
             self.rows.append(row)
-            with self.path.open("a") as file:
+            with naming(self.path), open_to_append(self.path) as file:
                 file.write(json.dumps(row) + "\n")
 
     def _rewrite(self) -> None:

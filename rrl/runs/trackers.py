@@ -21,16 +21,16 @@ class Wandb:
         options["project"] = settings["logger"]["project"] or os.environ.get("WANDB_PROJECT", "rrl")
 
         def start(**extra: Any) -> Any:
-            """`reinit="create_new"` leaves a caller's own wandb run open."""
+            """`reinit="create_new"` leaves a caller's own wandb run open. Without `resume`, a sync replaces the run."""
             quiet = wandb.Settings(console="off", quiet=True, init_timeout=WAIT_SECONDS, finish_timeout=WAIT_SECONDS)
-            return wandb.init(reinit="create_new", settings=quiet, **options, **extra)
+            return wandb.init(reinit="create_new", resume="allow", settings=quiet, **options, **extra)
 
         if wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
             self.run = start()
             return
         try:
             require(wandb.run or wandb.login(prompt=False, verify=False), "nobody is logged in")
-            self.run = start(resume="allow")
+            self.run = start()
         except Exception as error:
             warn(f"wandb records offline ({first_line(error)}). Upload it later with `wandb login` and `wandb sync`.")
             self.run = start(mode="offline")

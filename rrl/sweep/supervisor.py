@@ -15,6 +15,7 @@ from omegaconf import OmegaConf
 
 from rrl.config import Settings
 from rrl.core import how_process_ended, print_note
+from rrl.core.storage import open_to_append
 from rrl.runs import RunFolder
 
 POLL_SECONDS = 0.1
@@ -84,7 +85,7 @@ def run_process(job: JobSpec) -> int:
     folder.path.mkdir(parents=True, exist_ok=True)
     print_note(f"{folder.path.name}: started")
     command, variables = [sys.executable, "-c", _START], os.environ | job.variables
-    with folder.log.open("a") if job.log_to_file else nullcontext() as log:
+    with open_to_append(folder.log) if job.log_to_file else nullcontext() as log:
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log or sys.__stderr__, "stderr": log}
         process = subprocess.Popen(command, bufsize=0, cwd=job.cwd, env=variables, **streams)
         assert process.stdin

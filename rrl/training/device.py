@@ -5,12 +5,13 @@ import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
 
-from rrl.core import require
+from rrl.core import UserError, print_note, require
+from rrl.nn.seeding import seeded
 from rrl.training import ranks
 
 
@@ -29,13 +30,28 @@ def pick_device(name: str) -> torch.device:
         index = int((match and match[1]) or 0)
     found = f"only cuda:0 to cuda:{count - 1}" if count else f"no GPU that torch {torch.__version__} can use"
     require(index < count, f"device={name} is absent: this machine has {found}. Use device=cpu or device=auto.")
-    return torch.device("cuda", index)
+    if _has_kernels(index):
+        return torch.device("cuda", index)
+    problem = f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name(index)}"
+    if name != "auto":
+        raise UserError(f"device={name} cannot be used: {problem}. Install a torch that has, or use device=cpu.")
+    print_note(f"This runs on the CPU, because {problem}.")
+    return torch.device("cpu")
+
+
+def _has_kernels(index: int) -> bool:
+    """A binary serves later GPUs of its own generation, and PTX (`compute_`) serves every later GPU."""
+    gpu = torch.cuda.get_device_capability(index)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))  # none for ROCm
+    return not built or any(
+        (int(major), int(minor)) <= gpu and (kind == "compute" or int(major) == gpu[0]) for kind, major, minor in built
+    )
 
 
 def device_for_slot(name: str, slot: int) -> str:
     """The device for the job in a sweep's `slot`: GPUs are assigned round-robin, unless `name` picks one."""
     count = torch.cuda.device_count() if name in ("auto", "cuda") and torch.cuda.is_available() else 0
-    return f"cuda:{slot % count}" if count else name
+    return f"cuda:{slot % count}" if count and _has_kernels(slot % count) else name
 
 
 def usable_cores() -> int:
@@ -63,19 +79,11 @@ def compute_context(device: torch.device, threads: int, seed: int) -> Iterator[N
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with seeded(device, seed):
+        # Pinned memory and streams belong to the current GPU, which would otherwise be the first.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), seeded(device, seed):
             yield
     finally:
         torch.set_num_threads(before)
-
-
-@contextmanager
-def seeded(device: torch.device, seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
-        yield
 
 
 def rng_state(device: torch.device) -> dict[str, Tensor]:

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from rrl.envs.workers import IN_SIMULATOR
 from rrl.training import ranks
+
+PATIENCE_SECONDS = 5.0
 
 
 class StopRequested(Exception):
@@ -20,6 +23,7 @@ class Signals:
         self.on_first = on_first
         self.received, self._shared = 0, 0
         self._handlers: dict[int, Any] = {}
+        self._left, self._overdue = threading.Event(), False
 
     def __enter__(self) -> "Signals":
         if threading.current_thread() is threading.main_thread():  # no other thread may set handlers
@@ -27,6 +31,7 @@ class Signals:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._left.set()
         for number, handler in self._handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
@@ -35,7 +40,18 @@ class Signals:
             raise KeyboardInterrupt
         if not self.received:
             self.on_first()
-        self.received = number
+            threading.Thread(target=self._watch, daemon=True).start()
+        elif self._overdue and IN_SIMULATOR.is_set():
+            self._overdue = False
+            raise StopRequested
+        self.received = self.received if self._overdue else number
+
+    def _watch(self) -> None:
+        """A simulator that hangs never reaches a safe point, so a further signal interrupts it."""
+        while not self._left.wait(PATIENCE_SECONDS):
+            if IN_SIMULATOR.is_set():
+                self._overdue = True
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     def check(self) -> None:
         if self.received:

@@ -11,16 +11,16 @@ from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.core import UserError, require
 from rrl.data import Batch, Scalars
+from rrl.nn.seeding import seeded
 from rrl.training import ranks
-from rrl.training.device import seeded
 
 EAGER_UPDATES = 3  # run before a graph is captured, so that the optimiser's state and the kernels' plans exist
 BFLOAT16_MIN_WIDTH, BFLOAT16_MAX_FRAMES = 128, 128  # units in a layer, and frames in a slice
 
 
-def require_gpu_for(device: torch.device, keys: list[str]) -> None:
-    """Refuses settings that this device cannot run. `keys` are the boolean settings that are switched on."""
-    require(ranks.count() == 1 or "train.cuda_graph" not in keys, "train.cuda_graph does not run under torchrun.")
+def require_gpu_for(device: torch.device, keys: list[str], cuda_graph: bool) -> None:
+    """Refuses settings that this device cannot run. `keys` are the boolean settings that the user switched on."""
+    require(ranks.count() == 1 or not cuda_graph, "train.cuda_graph does not run under torchrun. Set it to false.")
     for key in ("train.cuda_graph", "train.stream"):
         require(device.type == "cuda" or key not in keys, f"{key} needs a GPU. Leave it out.")
 
@@ -83,14 +83,10 @@ class GraphedUpdate:
 
     def _capture(self, batch: Batch) -> None:
         """Records the kernels without running them."""
-        self.batch, groups = Batch.combine(Tensor.clone, batch), self.learner.optimizer.param_groups
+        self.batch = Batch.combine(Tensor.clone, batch)
         self.learner.optimizer.zero_grad()
-        for group in groups:
-            group["capturable"] = True
         with torch.cuda.graph(self.graph, stream=self.stream):
             self.metrics = autocast_update(self.learner, self.batch, self.precision)
-        for group in groups:
-            group["capturable"] = False  # so that the checkpoint also resumes on a CPU
 
 
 def bfloat16_is_faster(config: Config) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from rrl.config import Config, EnvConfig
 from rrl.core import UserError, format_names, normalize_name, require, warn
 from rrl.data import Dataset, Spec
-from rrl.training.device import seeded
+from rrl.nn.seeding import seeded
 from rrl.training.task import Task
 from rrl.world.figures import draw_fit
 from rrl.world.fit import fit_world

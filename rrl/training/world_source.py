@@ -11,8 +11,8 @@ from rrl.config import Config
 from rrl.core import format_names, print_note, warn
 from rrl.data import Batch
 from rrl.data.replay import ReplayBuffer
+from rrl.nn.seeding import seeded
 from rrl.training.batch_source import BatchSource
-from rrl.training.device import seeded
 from rrl.training.task import Task
 from rrl.training.world_fit import fit_in, has_world, logged, open_world
 from rrl.world.imagine import Imagination

@@ -22,7 +22,7 @@ from rrl.registry import ALGORITHMS, MEMORIES
 from rrl.runs import RunFolder
 from rrl.training import ranks
 from rrl.workflows.inputs import fitted_to
-from rrl.workflows.stored_run import stored_config
+from rrl.workflows.stored_run import announce_import, stored_config
 
 MAX_INHERITED_UPDATES = 1_000  # with a larger count, the averaged weights would hardly follow the new run
 SCALE_EPISODES = 4
@@ -37,7 +37,10 @@ def with_inherited(given: Settings, typed: Mapping[str, Any]) -> Settings:
     for key in ("kwargs", "observe_sets"):
         require(isinstance(given["env"][key], dict), f"env.{key} must be a mapping, such as {{name: value}}.")
     folder = RunFolder.existing(str(path))
-    return inherit(given, typed, stored_config(folder, {}, to_train=True), folder.path)
+    source = stored_config(folder, {}, to_train=True)
+    if not given["env"]["id"]:
+        announce_import(source, typed)
+    return inherit(given, typed, source, folder.path)
 
 
 def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_folder: Path) -> Settings:

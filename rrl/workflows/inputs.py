@@ -1,9 +1,12 @@
 """Opens the data and the simulator that the `env.*` keys name."""
 
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from packaging.requirements import InvalidRequirement, Requirement
 
 from rrl.config import Config, EnvConfig
 from rrl.core import UserError, format_names, normalize_name, print_note, require, shell_argument, warn
@@ -12,6 +15,7 @@ from rrl.data import Dataset, Spec
 from rrl.data.prepare import require_data_fits
 from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, ensure_dataset, load_dataset
 from rrl.envs import SimulatorMissing, make_env, open_simulators, time_limit, try_one_step, zero_observation
+from rrl.envs.make import EARLY_CONTACTS, simulator_kwargs
 from rrl.evaluation import METHODS
 from rrl.play import record_episodes
 from rrl.policy import Exploration, load_policy
@@ -48,7 +52,20 @@ def open_inputs(config: Config) -> tuple[Dataset | None, gym.Env | None]:
         print_note(f"Evaluation is off: there is no env.id.{hint}")
     elif not config.eval.episodes:
         print_note("Evaluation is off: eval.episodes=0.")
+    elif dataset:
+        _warn_of_other_versions(dataset.requirements, bool(simulator_kwargs(config.env).get(EARLY_CONTACTS)))
     return dataset, env
+
+
+def _warn_of_other_versions(requirements: tuple[str, ...], has_early_contacts: bool) -> None:
+    for text in requirements:
+        with suppress(InvalidRequirement, PackageNotFoundError):
+            wanted = Requirement(text)
+            is_mujoco, installed = wanted.name == "mujoco", version(wanted.name)
+            if not wanted.specifier.contains(installed, prereleases=True) and not (is_mujoco and has_early_contacts):
+                remedy = f" For data from before 3.5, add env.kwargs.{EARLY_CONTACTS}=true." * is_mujoco
+                found = f"The data was recorded with {wanted}, and {installed} is installed"
+                warn(f"{found}, so its simulator may differ.{remedy}")
 
 
 def _needs_rewards(config: Config) -> str | None:

@@ -19,6 +19,7 @@ from rrl.evaluation.heldout import HeldOutEvaluator
 from rrl.policy import Policy
 from rrl.runs import RunFolder, Tracker
 from rrl.training import Evaluator, Loop, Task, compute_context, default_threads, make_source, ranks
+from rrl.training.memory import require_memory_for
 from rrl.workflows.init_from import inherited_weights
 from rrl.workflows.summary import print_result, print_start
 
@@ -39,6 +40,7 @@ def run_job(
     weights: Any = None,
 ) -> None:
     """Train a new run, which may start from another run's `weights`, or continue one from its `checkpoint`."""
+    require_memory_for(config, task)
     threads = config.train.threads or default_threads(task.spec.is_small)
     with compute_context(task.device, threads, config.seed), ExitStack() as stack:
         _require_same_run_on_all_ranks(config, task, checkpoint)
@@ -63,6 +65,7 @@ def run_job(
         stack.enter_context(folder.locked())
         if not checkpoint:
             folder.require_unused()  # again, now that no other process can start here
+            write_text(folder.starting, "")
         write_text(folder.config, to_yaml(config.to_settings()))
         print_start(config, task, holds_out=bool(heldout))
         tracker = Tracker(folder.path, config.to_settings(), loop.progress.step)

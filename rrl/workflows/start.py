@@ -18,11 +18,12 @@ from rrl.evaluation import require_method_usable
 from rrl.registry import choices
 from rrl.runs import RunFolder
 from rrl.training import Task, pick_device, pick_precision, ranks, require_gpu_for
+from rrl.training.memory import require_memory_for
 from rrl.training.world_fit import open_world, require_fittable
 from rrl.workflows.init_from import open_source_run, with_inherited
 from rrl.workflows.inputs import open_inputs
 from rrl.workflows.job import run_job, with_absolute_paths
-from rrl.workflows.stored_run import stored_config
+from rrl.workflows.stored_run import announce_import, stored_config
 
 
 def check_settings(given: Settings, typed: dict[str, Any]) -> Config:
@@ -39,9 +40,12 @@ def check_settings(given: Settings, typed: dict[str, Any]) -> Config:
 def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = None) -> Path:
     """A sweep passes the job's `folder`, which it has locked already."""
     config = check_settings(given, typed)
+    require_memory_for(config)
     device = pick_device(config.device)
     pick_precision(config.train.precision, device, faster=False)
-    require_gpu_for(device, [f"train.{key}" for key, value in vars(config.train).items() if value])
+    require_gpu_for(
+        device, [f"train.{key}" for key, value in vars(config.train).items() if value], config.train.cuda_graph
+    )
     folder = folder or RunFolder(ranks.gather(config.out or RunFolder.fresh(_label(config)).path)[0])
     folder.require_unused()
 
@@ -57,7 +61,8 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
         _require_world(config, dataset, spec)
     config = with_absolute_paths(config, folder)
     task = Task.for_training(config, spec, device, dataset, env)
-    run_job(resolve(config, task.info(), _non_null(typed)), task, scales, folder, typed, weights=weights)
+    config = resolve(config, task.info(), _non_null(typed))
+    run_job(config, task, scales, folder, typed, weights=weights)
     return folder.path
 
 
@@ -96,12 +101,13 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
     # The lock is taken before the checkpoint is read, so that no other process writes a newer one.
     with folder.locked() if ranks.is_leader() else nullcontext():
         config = with_absolute_paths(stored_config(folder, values, to_train=True), folder)
+        announce_import(config, values)
         if "env" in values:
             _require_same_task(config, stored_config(folder, {key: values[key] for key in values.keys() & {"plugins"}}))
         require_training_source(config, values)
         require_method_usable(config)
         device = pick_device(config.device)
-        require_gpu_for(device, [key for key, value in values.items() if value])
+        require_gpu_for(device, [key for key, value in values.items() if value], config.train.cuda_graph)
         config = with_step_budget(config, None if "train.steps" in values else config.train.env_steps)
 
         checkpoint = folder.load_checkpoint()

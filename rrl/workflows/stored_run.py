@@ -1,26 +1,30 @@
 """Opens a run that exists already: its config, its policy, and the task to evaluate it on."""
 
 import re
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
+from gymnasium import Env
 
 from rrl.config import Config, MissingConfig, dotted
 from rrl.config.check import check_stored
 from rrl.config.compose import load_settings
 from rrl.config.task_file import with_task_file
 from rrl.core import UserError, print_note
-from rrl.data import ScoreScale, Spec
+from rrl.data import Dataset, ScoreScale, Spec
 from rrl.data.prepare import require_fit, simulator_reward
 from rrl.data.readers.in_memory import SAVED_NAME
 from rrl.data.sources import is_table
 from rrl.envs import make_env
+from rrl.envs.make import EXTRAS
 from rrl.evaluation import METHODS, require_method_usable
 from rrl.policy import Policy, load_policy
 from rrl.runs import RunFolder
 from rrl.training import Task, pick_device
+from rrl.training.memory import require_memory_for
 from rrl.training.task import with_time_limits
 from rrl.workflows.inputs import fitted_to, open_data, optional_simulator
 
@@ -33,10 +37,36 @@ def stored_config(folder: RunFolder, values: dict[str, Any], to_train: bool = Fa
         # `rrl.train(data=)` saves the data in the run's folder or in the sweep's, which may have moved since.
         places = [folder.path / dataset.name, folder.path.resolve().parent / dataset.name]
         settings["env"]["dataset"] = str(next(filter(Path.is_file, places), dataset))
-    config = check_stored(settings, to_train)
+    require_memory_for(config := check_stored(settings, to_train))
     for key in values.keys() & config.unresolved_keys():
         raise UserError(f"{key} cannot be null here, because only a new run chooses it from the data. Give it a value.")
     return config
+
+
+def _foreign_module(config: Config, typed: Collection[str]) -> str | None:
+    """The module that a stored `env.id` would import, if the user has neither named it nor imported it."""
+    module = (config.env.id or "").rpartition(":")[0]
+    is_known = module in sys.modules or module in EXTRAS or module.partition(".")[0] == "rrl"
+    return module if module and not is_known and not {"env", "env.id"} & set(typed) else None
+
+
+def announce_import(config: Config, typed: Collection[str]) -> None:
+    if module := _foreign_module(config, typed):
+        print_note(f"Importing the module {module!r}, which the run's env.id names.")
+
+
+def logs_of_run(
+    config: Config, typed: Collection[str], learner: str, run: RunFolder | None
+) -> tuple[Dataset, Env | None]:
+    """The logs to judge on, and the simulator that gives their time limit. No foreign module is imported for that."""
+    module = run and _foreign_module(config, typed)
+    dataset = open_data(config.env, env := None if module else optional_simulator(config.env), learner)
+    trained = (run and run.read_result()["dataset"]) or {}
+    if module and trained.get("sha256") == dataset.sha256 and trained["episodes"] != len(dataset.episodes.lengths):
+        raise UserError(f"The log's episodes depend on the simulator. To import it, add env.id={config.env.id}.")
+    for note in dataset.notes:
+        print_note(note)
+    return dataset, env
 
 
 def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True) -> tuple[RunFolder, Config, Policy]:
@@ -51,6 +81,8 @@ def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True)
         can_estimate = command == "eval" and (folder.read_result()["dataset"] or {}).get("return_mean") is not None
         offline = ", or eval.method=fqe to evaluate it on its logs" if can_estimate else ""
         raise UserError(f"This run has no simulator for rrl {command} to play in. Add env.id=ID{offline}.")
+    if needs_simulator:
+        announce_import(config, values)
     return folder, config, load_policy(file or folder.policy)
 
 
@@ -71,8 +103,6 @@ def logged_task(config: Config, spec: Spec, folder: RunFolder, typed: Collection
     if "env.dataset" in typed and not is_table(str(config.env.dataset)) and not set(config.env.table_keys) & set(typed):
         unset = dict.fromkeys(("env.columns", "env.ends", "env.period", "env.time_format"))
         config = config.with_values(unset | {"env.missing": MissingConfig()})  # they described the run's own table
-    device, env = pick_device(config.device), optional_simulator(config.env)
-    dataset = open_data(config.env, env, METHODS[config.eval.method].title)
-    for note in dataset.notes:
-        print_note(note)
+    device = pick_device(config.device)
+    dataset, env = logs_of_run(config, typed, METHODS[config.eval.method].title, folder)
     return Task(spec, device, fitted_to(dataset, spec, folder), env)

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from rrl.config import EnvConfig
-from rrl.core import load_tensors, save_tensors, write_text
+from rrl.core import as_damaged, load_tensors, save_tensors, write_text
 from rrl.data import Episodes, Spec
+from rrl.nn.stored_weights import require_weights_fit
 from rrl.world.diagnostics import expected
 from rrl.world.layout import Layout
 from rrl.world.log import Log
@@ -94,8 +95,10 @@ def load_world(path: str | os.PathLike[str]) -> World:
     given = Path(path).expanduser()
     file = next((it for it in (given, given / "world" / WEIGHTS) if it.is_file()), given / WEIGHTS)
     stored = load_tensors(file, FORMAT, FORMAT_VERSION)
-    layout = Layout(**stored["layout"] | {"spec": Spec.from_dict(stored["layout"]["spec"])})
-    with torch.random.fork_rng(devices=[]):  # initialising weights must not advance the caller's generator
-        model = Dynamics(layout, Architecture(**stored["architecture"])).requires_grad_(False)
-    model.load_state_dict(stored["weights"])
-    return World(model, Log(**stored["log"]), stored["report"], stored["reward"], stored["key"])
+    with as_damaged(file, FORMAT), torch.random.fork_rng(devices=[]):  # initialising weights draws random numbers
+        layout = Layout(**stored["layout"] | {"spec": Spec.from_dict(stored["layout"]["spec"])})
+        architecture, weights = Architecture(**stored["architecture"]), stored["weights"]
+        require_weights_fit(lambda: Dynamics(layout, architecture), weights)
+        model = Dynamics(layout, architecture).requires_grad_(False)
+        model.load_state_dict(weights)
+        return World(model, Log(**stored["log"]), stored["report"], stored["reward"], stored["key"])

@@ -10,6 +10,8 @@ from tqdm import trange
 
 from rrl.core import DivergedError, load_tensors, save_tensors
 from rrl.losses import masked_mean
+from rrl.nn.adam import Adam
+from rrl.nn.seeding import reseed
 from rrl.world.log import Log, draw
 from rrl.world.model import Dynamics
 
@@ -25,7 +27,7 @@ def train_network(
     """Learns from the `[N]` `usable` frames' steps. A `checkpoint` of a fit with the same `key` is continued."""
     assert model.network
     parameters, device = list(model.network.parameters()), usable.device
-    optimizer = torch.optim.AdamW(parameters, weight_decay=WEIGHT_DECAY, fused=True)
+    optimizer = Adam([(parameters, LEARNING_RATE)], WEIGHT_DECAY)
     has_next = log.frames < log.last
     usable = usable & (has_next | log.terminated)
     starts, done = log.frames[usable], 0
@@ -41,7 +43,7 @@ def train_network(
         done, updates, initial=done, total=updates, desc="Fitting the world", unit="update", leave=False, disable=None
     ):
         if update % SAVE_EVERY == 0:
-            torch.manual_seed((seed + update) % 2**63)  # so that a continued fit draws the same batches
+            reseed(device, (seed + update) % 2**63)  # so that a continued fit draws the same batches
             if update > done:
                 _require_finite(model)
                 content = {
@@ -79,7 +81,7 @@ def train_network(
         )
         optimizer.zero_grad()
         masked_mean(loss.mean(0) / errors.shape[-1], mask).backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
         optimizer.step()
     _require_finite(model)
 

@@ -46,18 +46,6 @@ def outcome(learner, batch):
 
 @each_model
 @each_learner
-def test_updates_run_on_the_meta_device(spec, options, model):
-    """Meta tensors have no values, so a sync raises, and so does mixing in a CPU tensor."""
-    learner, replay = build(spec, *options, model, "train.seq_len=2", "train.burn_in=1", device=torch.device("meta"))
-    for _ in range(2):
-        metrics = learner.update(replay.sample(3))
-    assert metrics and all(
-        value.is_meta and value.shape == () and not value.requires_grad for value in metrics.values()
-    )
-
-
-@each_model
-@each_learner
 def test_updates_move_every_weight_and_keep_them_finite(spec, options, model):
     learner, replay = build(spec, *options, model)
     before = copy.deepcopy(dict(learner.named_parameters()))

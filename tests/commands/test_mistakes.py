@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import rrl
-from helpers import pendulum, python, record
+from helpers import ROOT, pendulum, python, record
+from rrl.cli import COMMANDS
 
 
 def assert_refused(outcome, message):
@@ -192,3 +193,11 @@ def test_weights_that_do_not_fit_the_new_run(argument, message, rrl_command):
     source = rrl.train(pendulum("model=gru", "env.observe=[0,1]"))
     record("CartPole-v1", path="other.h5")
     assert_refused(rrl_command("train", "algo=sac", f"train.init_from={source}", argument), message)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_its_own_help(command, rrl_command):
+    status, out, _ = rrl_command(command, "--help")
+    usage, keys = out.split("\nKeys\n")
+    assert status == 0 and set(re.findall(r"^  rrl (\w+)", usage, re.M)) == {command}
+    assert (ROOT / re.search(r"docs/\w+.md", keys)[0]).exists()

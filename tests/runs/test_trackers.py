@@ -5,6 +5,7 @@ import os
 import shutil
 import struct
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import wandb
@@ -65,10 +66,12 @@ def test_wandb_has_one_run_for_each_job_with_its_config_metrics_and_summary(inli
     assert len(ids) == 2
 
 
-def test_a_resumed_run_is_the_same_wandb_run(rrl_command):
+def test_a_resumed_run_is_the_same_wandb_run(rrl_command, monkeypatch):
+    monkeypatch.setattr(wandb, "init", init := Mock(wraps=wandb.init))
     run = rrl.train(pendulum("logger=wandb"))
     assert rrl_command("resume", f"run={run}", "train.steps=8")[0] == 0
     assert [it.run_id for it in records(run, "run")] == [config_of(run)["logger"]["id"]] * 2
+    assert [call.kwargs["resume"] for call in init.call_args_list] == ["allow"] * 2
     assert history(run) == metrics_of(run)
 
 

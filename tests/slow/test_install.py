@@ -6,12 +6,15 @@ Installing needs the package index.
 import os
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from helpers import QUICK, ROOT, jobs_of, result_of, shared, write_sqlite
+from logs import write_tank
 
 pytestmark = pytest.mark.slow
 
@@ -65,3 +68,21 @@ def test_cql_learns_from_an_experts_file(programs):
     options = [f"env.dataset={data}", "env.id=Pendulum-v1", "env.observe=[0,1]", "eval.episodes=100", "out=run"]
     run(programs / "rrl", "train", "algo=cql", *options)
     assert result_of("run")["return_mean"] >= -200
+
+
+def test_the_lowest_versions_that_are_allowed_train_and_export():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = [*project["dependencies"], *project["optional-dependencies"]["onnx"]]
+    lowest = [
+        f"{it.name}=={bound.version}"
+        for it in map(Requirement, listed)
+        for bound in it.specifier
+        if bound.operator == ">="
+    ]
+    venv.create("venv", with_pip=True)
+    run("venv/bin/pip", "install", f"{ROOT}[onnx]", *lowest)
+    run("venv/bin/rrl", "train", "env=pendulum-mixed", *QUICK, "out=run")
+    run("venv/bin/rrl", "resume", "run=run", "train.steps=6")
+    run("venv/bin/rrl", "export", "run=run", "guard=true")
+    run("venv/bin/rrl", "train", f"env={write_tank()}", "algo=model_based", *QUICK, "world.steps=2", "train.steps=8")
+    assert result_of("run")["steps"] == 6 and Path("run/policy.onnx").exists()

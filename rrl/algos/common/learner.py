@@ -12,6 +12,7 @@ from rrl.core import UserError, require
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, standardize_rewards
 from rrl.nn import Actor, QNetwork, encoders_in
+from rrl.nn.adam import Adam
 from rrl.policy import Policy
 from rrl.registry import ALGORITHMS, Algorithm
 
@@ -30,7 +31,7 @@ class Learner(nn.Module, Generic[ConfigType]):
 
     actor: Actor
     updates: Tensor
-    optimizer: torch.optim.Optimizer
+    optimizer: Adam
 
     def __init__(self, spec: Spec, scales: Scales, config: ConfigType) -> None:
         super().__init__()

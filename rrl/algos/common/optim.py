@@ -3,35 +3,32 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from rrl.data import Scalars
 from rrl.nn import no_autocast
+from rrl.nn.adam import Adam
 
 Module = TypeVar("Module", bound=nn.Module)
 Reduction: TypeAlias = Callable[[Tensor], Tensor] | None
 
 
-def adam(rates: Iterable[tuple[nn.Module, float]]) -> torch.optim.Adam:
+def adam(rates: Iterable[tuple[nn.Module, float]]) -> Adam:
     """One optimiser for several modules, each with its own learning rate. They must be on their device already."""
-    groups: list[dict[str, Any]] = [{"params": list(module.parameters()), "lr": rate} for module, rate in rates]
-    on_meta = any(p.is_meta for group in groups for p in group["params"])  # which has no fused kernel
-    return torch.optim.Adam(groups, fused=not on_meta)
+    return Adam((module.parameters(), rate) for module, rate in rates)
 
 
-def gradient_step(optimizer: torch.optim.Optimizer, losses: Scalars, mean_over_ranks: Reduction = None) -> None:
+def gradient_step(optimizer: Adam, losses: Scalars, mean_over_ranks: Reduction = None) -> None:
     """One backward pass for all the losses, and one step of the optimiser."""
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    for parameter in parameters:  # `zero_grad` does the same, with more overhead
-        parameter.grad = None
+    optimizer.zero_grad()
     terms = list(losses.values())
     with no_autocast(terms[0].device):
         torch.autograd.backward(terms)
     if mean_over_ranks:
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        gradients = [parameter.grad for parameter in optimizer.parameters if parameter.grad is not None]
         flat = mean_over_ranks(torch.cat([gradient.flatten() for gradient in gradients]))
         for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
             gradient.copy_(mean.view_as(gradient))

@@ -177,7 +177,8 @@ def _continuous_actions(
             f"Learning online needs bounds on the actions, and {space} has none. Set env.limits.low and .high."
         )
     require(
-        (low <= high).all(), f"The actions' lower bounds {low.tolist()} lie above {high.tolist()}. Check env.limits."
+        (low <= high).all(),
+        f"The actions' lower bounds {low.tolist()} lie above {high.tolist()}. See env.limits.low and env.limits.high.",
     )
     if len(actuator) not in (0, len(low)):
         raise UserError(

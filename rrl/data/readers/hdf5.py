@@ -23,6 +23,8 @@ def is_complete_hdf5(path: Path) -> bool:
     """Whether the file exists and is complete. HDF5 records its own length, so a truncated file does not open."""
     try:
         h5py.File(path, "r").close()
+    except BlockingIOError as error:
+        raise UserError(f"{path} is locked by another process. Close it there, or wait until it is written.") from error
     except OSError:
         return False
     return True
@@ -30,6 +32,7 @@ def is_complete_hdf5(path: Path) -> bool:
 
 def hdf5_layout(path: Path) -> str:
     """`d4rl`, `d3rlpy` for a dump of d3rlpy 2, or `table` for arrays under any other names."""
+    is_complete_hdf5(path)  # names a lock
     with as_user_error(path), h5py.File(path, "r") as file:
         names = {key.strip().lower() for key in file}
         grouped = isinstance(file.get("observations"), h5py.Group)
@@ -43,6 +46,7 @@ def hdf5_layout(path: Path) -> str:
 
 
 def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:
+    is_complete_hdf5(path)  # names a lock
     try:
         with h5py.File(path, "r") as file:
             entries, notes = _entries(path, file), list[str]()

@@ -8,11 +8,13 @@ import gymnasium as gym
 import minari
 import numpy as np
 
+from rrl.config import as_list
 from rrl.core import UserError, first_line, require, sha256
 from rrl.core.observations import flatten, map_parts, named_parts
 from rrl.data import Dataset, Episodes, GrowingArray, ScoreScale, require_memory, storage_dtype
 from rrl.data.prepare import choices_of
 from rrl.data.readers import checks
+from rrl.data.readers.hdf5 import is_complete_hdf5
 from rrl.envs import leaf_spaces, zero_observation
 
 METADATA = "metadata.json"
@@ -34,6 +36,7 @@ def read_minari(folder: Path) -> Dataset:
         if "observation_space" not in metadata or "action_space" not in metadata:
             problem = "lacks observation_space or action_space, and rrl will not run the code it names to find them"
             raise UserError(f"{folder / METADATA} {problem}. Save the set again with Minari 0.5 or later.")
+        is_complete_hdf5(folder / "main_data.hdf5")  # names a lock
         source = minari.MinariDataset(folder)
         choices_of(source.action_space)  # raises an error for an unsupported action space
         frame = named_parts(zero_observation(source.observation_space)).values()
@@ -49,8 +52,9 @@ def read_minari(folder: Path) -> Dataset:
         raise UserError(f"Minari read {len(episodes.rewards):,} of {source.total_steps:,} steps in {folder}: {cause}")
     files = [file for pattern in ("*.hdf5", "*/part-*") for file in sorted(folder.glob(pattern))]
     env_id = source.env_spec.id if source.env_spec else None
+    requirements = tuple(map(str, as_list(metadata.get("requirements"))))
     spaces = {"action_space": source.action_space, "observation_space": source.observation_space}
-    return Dataset(episodes, sha256(files), env_id=env_id, score_scale=scale, **spaces)
+    return Dataset(episodes, sha256(files), env_id=env_id, requirements=requirements, score_scale=scale, **spaces)
 
 
 def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:

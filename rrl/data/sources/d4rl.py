@@ -11,9 +11,11 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from rrl.core import UserError, first_line
+from rrl.core.storage import DISK_FULL
 from rrl.data import ScoreScale
 from rrl.data.readers.hdf5 import is_complete_hdf5
 from rrl.data.sources.generate import local_alternative
+from rrl.data.sources.retry import with_retries
 
 DEFAULT_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
 TIMEOUT = 8.0  # seconds of silence from the server
@@ -39,6 +41,8 @@ def fetch_d4rl(name: str) -> Path:
             if not is_complete_hdf5(path):  # another run may have fetched it meanwhile
                 _download(url, path)
     except (OSError, HTTPException, ValueError) as error:
+        if getattr(error, "errno", None) in DISK_FULL:
+            raise OSError(error.errno, error.strerror, str(path)) from error  # type: ignore[union-attr]
         remedy = f"set RRL_D4RL_URL to a mirror, {local_alternative(name)}or put {path.name} in {folder}"
         raise UserError(f"Could not download {url} ({first_line(error)}).\nRun again to continue, {remedy}") from error
     return path
@@ -50,7 +54,7 @@ def _download(url: str, path: Path) -> None:
     while True:
         before = partial.stat().st_size
         try:
-            _resume(url, partial)
+            with_retries(lambda: _resume(url, partial))
             break
         except (OSError, HTTPException):
             if partial.stat().st_size <= before:  # try again only while attempts make progress

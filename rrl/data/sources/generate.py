@@ -18,6 +18,8 @@ from minari.storage import get_dataset_path
 from tqdm import trange
 
 from rrl.core import UserError, atomic_write
+from rrl.core.observations import flatten
+from rrl.core.storage import require_room
 from rrl.envs import building, dmsd, industrial, make_env, tmaze
 from rrl.envs.spaces import is_text_space, leaf_spaces, unflatten
 
@@ -59,6 +61,7 @@ RECIPES = {
 # Raw logs, by whether operators intervene in them.
 BUILDING_LOGS = {"rrl/building/year-v0": True, "rrl/building/undisturbed-v0": False}
 HALFCHEETAH_LOCAL = "rrl/halfcheetah/medium-local-v0"  # recorded with a policy network, in rrl.workflows.inputs
+HDF5_OVERHEAD, BATCH_BYTES = 1 << 15, 1 << 22  # the most that an array adds to its values; and what is written at once
 LONGEST_TEXT = 1_000  # the most characters in a stored text observation
 TMAZE = re.compile(r"rrl/tmaze/length-(?P<length>[0-9]{1,9})-distractors-(?P<distractors>[0-9]{1,9})-v0")
 
@@ -118,10 +121,25 @@ def write_set(folder: Path, dataset_id: str, env: gym.Env, episodes: Iterable[Ep
     """`folder` becomes the set's `data` folder. Episodes are written as they come, and images without loss."""
     folder.mkdir(parents=True)
     observation_space, spec = _storable_space(env.observation_space), _storable_spec(env.spec)
+    require_room(file := folder / "main_data.hdf5", HDF5_OVERHEAD)
     storage = MinariStorage.new(folder, observation_space, env.action_space, spec, jpeg_encoding=False)
-    storage.update_episodes(episodes)
+    for batch, size in _batches(episodes):
+        require_room(file, 2 * size)
+        storage.update_episodes(batch)
     metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__, "description": description}
     storage.update_metadata(metadata)
+
+
+def _batches(episodes: Iterable[EpisodeBuffer]) -> Iterator[tuple[list[EpisodeBuffer], int]]:
+    """A few episodes at a time, with about the bytes that they take in the file."""
+    batch, size = [], 0
+    for episode in episodes:
+        parts = [*flatten(episode.observations).values(), episode.actions, episode.rewards]
+        batch.append(episode)
+        if (size := size + sum(np.asarray(part).nbytes + HDF5_OVERHEAD for part in parts)) > BATCH_BYTES:
+            yield batch, size
+            batch, size = [], 0
+    yield batch, size
 
 
 def _storable_space(space: gym.Space) -> gym.Space:

@@ -12,9 +12,11 @@ from minari.storage import get_dataset_path
 from minari.storage.remotes import DEFAULT_REMOTE, get_cloud_storage
 
 from rrl.core import UserError, first_line, print_note, suggest
+from rrl.core.storage import DISK_FULL, naming
 from rrl.data.readers.hdf5 import is_complete_hdf5
 from rrl.data.readers.minari_set import METADATA
 from rrl.data.sources.generate import HALFCHEETAH_LOCAL, RECIPES, generate_dataset, local_alternative, recipe_for
+from rrl.data.sources.retry import BUSY, response_of, with_retries
 
 TIMEOUT = 8.0  # seconds for the hub's first answer
 
@@ -45,7 +47,8 @@ def ensure_dataset(dataset_id: str, write: Callable[[Path], None], resumes: bool
             if not resumes:
                 shutil.rmtree(staged, ignore_errors=True)  # a killed run may have left it behind
             try:
-                write(staged)
+                with naming(staged):
+                    write(staged)
             except BaseException:
                 if not resumes:
                     shutil.rmtree(staging, ignore_errors=True)
@@ -81,17 +84,35 @@ def _download(dataset_id: str) -> None:
     try:
         kind, owner = os.environ.get("MINARI_REMOTE", DEFAULT_REMOTE).split("://", 1)
         if kind == "hf":  # the download itself retries a dead server for a long time
-            HfApi().dataset_info(f"{owner}/{dataset_id.split('/')[0]}", revision="main", timeout=TIMEOUT)
+            _require_on_hub(owner, dataset_id)
         print_note(f"Downloading {dataset_id}")
-        get_cloud_storage().download_dataset(dataset_id, staging)
+        with_retries(lambda: get_cloud_storage().download_dataset(dataset_id, staging))
         if not _is_complete(staging / dataset_id / "data"):
             shutil.rmtree(staging)
             raise OSError("the server has no complete set of that name")
+    except UserError:
+        raise
     except Exception as error:  # the hub client, its HTTP library and Minari each raise their own error types
+        if getattr(error, "errno", None) in DISK_FULL:
+            raise
         state = "is truncated or damaged" if folder.exists() else "is not on this machine"
         versions = sorted(folder.parent.parent.glob(f"{folder.parent.name.rpartition('-v')[0]}-v*/data"))
         if others := [version.parent.name for version in versions if version != folder]:
             state += f" (only {', '.join(others)})"
         problem = f"{dataset_id} {state}, and could not be downloaded ({first_line(error)})"
         remedy = f"{local_alternative(dataset_id)}or put main_data.hdf5 and {METADATA} in {folder}"
-        raise UserError(f"{problem}.\nRun again when the network is back, {remedy}") from error
+        when = "the server is less busy" if response_of(error)[0] in BUSY else "the network is back"
+        raise UserError(f"{problem}.\nRun again when {when}, {remedy}") from error
+
+
+def _require_on_hub(owner: str, dataset_id: str) -> None:
+    group, files = dataset_id.split("/")[0], list[str]()
+    try:
+        found = with_retries(lambda: HfApi().dataset_info(f"{owner}/{group}", revision="main", timeout=TIMEOUT))
+        files = [f"{group}/{file.rfilename}" for file in found.siblings or ()]
+    except Exception as error:
+        if response_of(error)[0] not in (401, 404):  # the hub answers 401 for an unknown name if nobody is logged in
+            raise
+    if dataset_id not in (sets := {file.partition("/data/")[0] for file in files if "/data/" in file}):
+        problem = f"The Minari set {dataset_id} does not exist, on the server or whole on this machine"
+        raise UserError(f"{problem}. {suggest(dataset_id, sets) if sets else 'Check its name.'}")

@@ -1,5 +1,6 @@
 """Downloads, against a loopback server that imitates the Hugging Face hub and D4RL's host."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -35,6 +36,11 @@ class Handler(BaseHTTPRequestHandler):
                 for name, content in server.files.items()
             ]
             body = json.dumps(tree).encode()
+        if server.busy:
+            self.send_response(server.busy.pop(0))
+            self.send_header("Retry-After", server.retry_after)
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         if body is None:
             return self.send_error(404)
         asked = self.headers.get("Range") if server.ranges else None
@@ -61,6 +67,7 @@ def server(monkeypatch):
     """Serves `files`. Each of `cuts` ends one answer after that many bytes; `starts` records the offsets sent."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.cuts, server.starts, server.ranges = {}, [], [], True
+        server.busy, server.retry_after = [], "0"  # the statuses of the next answers
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("RRL_D4RL_URL", server.url)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -91,8 +98,12 @@ def test_the_minari_preset_runs_from_download_to_evaluation_and_repairs_a_trunca
     shutil.rmtree("minari")
     Path("MUJOCO_LOG.TXT").unlink(missing_ok=True)
 
+    for name in ("mujoco/halfcheetah/medum-v0", "mujoko/halfcheetah/medium-v0"):
+        done = run_forked("-m", "rrl", "train", f"env.dataset={name}", HF_HUB_OFFLINE="0", HF_ENDPOINT=server.url)
+        assert done.returncode == 2 and f"{name} does not exist" in done.stderr and "network" not in done.stderr
+    server.busy += [429, 503]
     done = train_cheetah(HF_HUB_OFFLINE="0", HF_ENDPOINT=server.url)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and not server.busy, done.stderr
     result = result_of(next(Path("runs").iterdir()))
     assert (result["dataset"]["steps"], result["env_id"], result["episodes"]) == (60, "HalfCheetah-v5", 2)
     assert result["normalized_score"] is None and "normalised" not in done.stdout  # D4RL's scale is not borrowed
@@ -167,3 +178,27 @@ def test_an_error_page_is_not_cached_as_data(server):
     with pytest.raises(UserError, match="not a whole HDF5 file"):
         fetch()
     assert not list(Path("d4rl").glob("hopper*"))
+
+
+def test_a_busy_server_is_asked_again_when_it_says(server, content, monkeypatch):
+    monkeypatch.setattr("rrl.data.sources.retry.time.sleep", (waits := []).append)
+    for server.busy, server.retry_after in (([429], "3600"), ([503] * 5, "soon")):
+        with pytest.raises(UserError, match="Could not download"):
+            fetch()
+    server.busy, server.retry_after = [429, 503], "7"
+    assert fetch() == content and waits == [1, 2, 4, 8, 7, 7]
+
+
+def test_a_file_that_another_process_has_locked_is_named_so_and_left_alone(server, content, rrl_command):
+    env = gym.make("Pendulum-v1")
+    files = [
+        d4rl.fetch_d4rl("hopper-medium-replay-v2"),
+        write_minari("me/swing-v0", env, play(env, 1)) / "main_data.hdf5",
+    ]
+    files.append(Path("data.hdf5"))
+    for file, name in zip(files, ("hopper-medium-replay-v2", "me/swing-v0", "data.hdf5"), strict=True):
+        with file.open("rb") as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            status, _, err = rrl_command("train", f"env.dataset={name}")
+        assert status == 2 and "locked by another process" in err and file.exists()
+    assert server.starts == [0]
