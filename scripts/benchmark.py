@@ -256,6 +256,11 @@ def gpu(scratch: Path) -> None:
             # The host runs ahead of a GPU, so only the whole loop's time counts.
             real = result["rate"] * result["update_seconds"] / result["seconds"]
             show(workload=name, penalty=penalty, options=options, transitions_per_s=round(real))
+    for device in ("cpu", "cuda"):
+        result = train("env=dmsd", "algo=model_based", f"device={device}")
+        show(
+            workload="dmsd, model_based", device=device, seconds=result["process_seconds"], score=result["return_mean"]
+        )
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
 
 def simulator_kwargs(config: EnvConfig) -> dict[str, Any]:
     """`env.kwargs`, and for a public MuJoCo set the physics that it was recorded in."""
-    is_public = re.fullmatch(PUBLIC_MUJOCO_SET, config.dataset or "")
+    is_public = config.d4rl_scale or re.fullmatch(PUBLIC_MUJOCO_SET, config.dataset or "")
     return ({EARLY_CONTACTS: True} if is_public else {}) | config.kwargs
 
 

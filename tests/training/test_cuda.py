@@ -13,10 +13,12 @@ from helpers import (
     everything,
     metrics_of,
     pendulum,
+    python,
     record,
     result_of,
 )
 from rrl.training.updater import GraphedUpdate, autocast_update
+from worlds import TASK, TINY, lagged_log
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA = torch.device("cuda", 0)
@@ -90,3 +92,25 @@ def test_each_option_trains_and_its_run_resumes_on_a_cpu(options, env_id, rrl_co
     run = rrl.train([*QUICK, *data, "device=cuda", *(f"train.{option}" for option in options.split())])
     assert len({row["td_loss"] for row in metrics_of(run)}) == 12
     assert rrl_command("resume", f"run={run}", "train.steps=16", "device=cpu", "train.precision=auto")[0] == 0
+
+
+def test_a_world_that_is_fitted_on_the_gpu_predicts_as_the_cpus_does():
+    data = lagged_log()
+    worlds = [rrl.load_world(rrl.fit(TASK | {"world.steps": 50, "device": it}, data=data)) for it in ("cpu", "cuda")]
+    on_cpu, on_gpu = (world.predict(data["observations"][:10], data["actions"][:20]) for world in worlds)
+    assert on_gpu == pytest.approx(on_cpu, abs=0.02)
+
+
+def test_a_model_based_run_resumes_on_a_cpu_and_is_judged_alike_on_both(rrl_command):
+    options = TASK | TINY | {"device": "cuda", "world.steps": 50, "algo.clone_steps": 30, "train.steps": 150}
+    run = rrl.train(options | {"algo.actor_lr": 0.03}, data=lagged_log(100))
+    assert rrl_command("resume", f"run={run}", "train.steps=160", "device=cpu")[0] == 0
+    for method, key in (("compare", "gain"), ("fqe", "value")):
+        settings = {"eval.method": method, "eval.updates": 1000, "algo.gamma": 0.8}
+        on_cpu, on_gpu = (rrl.evaluate(run, settings | {"device": it})[key] for it in ("cpu", "cuda"))
+        assert on_gpu == pytest.approx(on_cpu, rel=0.15, abs=0.1)
+
+
+def test_a_run_on_the_cpu_leaves_cuda_alone():
+    script = f"import rrl, torch; rrl.train({pendulum()}); assert not torch.cuda.is_initialized()"
+    assert python("-c", script).returncode == 0

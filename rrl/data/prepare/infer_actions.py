@@ -176,10 +176,8 @@ def _continuous_actions(
         raise UserError(
             f"Learning online needs bounds on the actions, and {space} has none. Set env.limits.low and .high."
         )
-    require(
-        (low <= high).all(),
-        f"The actions' lower bounds {low.tolist()} lie above {high.tolist()}. See env.limits.low and env.limits.high.",
-    )
+    problem = f"The actions' lower bounds {low.tolist()} lie above {high.tolist()}"
+    require((low <= high).all(), f"{problem}. Check env.limits.low and env.limits.high.")
     if len(actuator) not in (0, len(low)):
         raise UserError(
             f"env.actuator needs an observation for each of the action's {len(low)} entries, not {len(actuator)}."
