@@ -21,6 +21,7 @@ from rrl.core import (
     print_note,
     suggest,
 )
+from rrl.core.errors import exit_is_a_crash
 from rrl.core.storage import DISK_FULL
 from rrl.registry import CONFIG_DIR, choices
 
@@ -54,12 +55,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if (command := arguments[0]) not in COMMANDS:
         return _fail(f"error: There is no command {command!r}. {suggest(command, COMMANDS)}", 2)
     try:
-        import_module(f"rrl.commands.{COMMANDS[command]}").main(arguments[1:])
+        with exit_is_a_crash():
+            import_module(f"rrl.commands.{COMMANDS[command]}").main(arguments[1:])
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except OSError as error:
         if error.errno in DISK_FULL:
-            return _fail(_full_disk(error), 2)
+            return _fail(_full_disk(error, command), 2)
         if error.filename is None:  # not about one of the user's files, so keep the traceback
             raise
         return _fail(f"error: {error.filename}: {error.strerror}. Check the path and its permissions.", 2)
@@ -73,14 +75,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not isinstance(error, MemoryError) and not re.search("can't allocate memory|out of memory", str(error)):
             raise
         remedy = "Lower train.batch_size or the network's size" + ", or set train.stream=true" * ("CUDA" in str(error))
+        if command not in ("train", "resume"):
+            remedy = "Use device=cpu" if "CUDA" in str(error) else "Use less data, or a larger machine"
         return _fail(f"error: Out of memory ({first_line(error)[:200]}). {remedy}.", 1)
     return 0
 
 
-def _full_disk(error: OSError) -> str:
+def _full_disk(error: OSError, command: str) -> str:
     path = Path(error.filename or ".").absolute()
     disk = next(it for it in (path, *path.parents) if os.path.ismount(it))
-    remedy = "Make room, and run the same command again, or rrl resume if it says so"
+    remedy = "Make room, and run the command again" + ", or continue a saved run with rrl resume" * (command == "train")
     return f"error: {path} cannot be written to the disk at {disk}: {error.strerror}. {remedy}."
 
 

@@ -87,7 +87,7 @@ class Policy:
         self,
         observation: Any,
         carry: Carry,
-        applied_action: ArrayLike | None = None,
+        applied_action: Any = None,
         first: ArrayLike | None = None,
         mask: ArrayLike | None = None,
     ) -> tuple[np.ndarray, Carry, np.ndarray]:
@@ -98,6 +98,8 @@ class Policy:
         spec = self.spec
         observation, reset, allowed = self._inputs(observation, carry, first, mask, lenient=True)
         entries = math.prod(getattr(spec.actions, "shape", ()))
+        if isinstance(applied_action, Mapping) and set(spec.table.action) == set(applied_action):
+            applied_action = np.stack([np.array(applied_action[name], dtype=object) for name in spec.table.action], -1)
         applied = np.array(applied_action, dtype=object)
         if applied_action is not None and applied.size != reset.size * entries:
             raise ValueError(f"applied_action has shape {applied.shape}, but needs {entries} entries for each row.")

@@ -26,7 +26,7 @@ from rrl.envs import building
 
 RUNS = Path("runs/verdicts")
 TASKS = ["dmsd", "building", "industrial-bad", "industrial-mediocre", "halfcheetah"]
-FQE = {"eval.method": "fqe", "eval.updates": 2_000, "algo.gamma": 0.97, "device": "cpu", "train.threads": 1}
+FQE = {"eval.method": "fqe", "eval.updates": 1_500, "algo.gamma": 0.97, "device": "cpu", "train.threads": 1}
 CLEAR_GAIN = 0.08  # of the baseline's absolute mean reward
 COLORS = {"better": "#009e73", "no_gain": "#555555", "worse": "#d55e00", "unknown": "#e69f00"}
 

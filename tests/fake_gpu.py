@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 DEVICE, aten = torch.device("meta"), torch.ops.aten
 # The host needs a value to know these results, or their sizes.
 READS = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_consecutive", "equal", "bincount"}
+READS |= {"unique_dim", "allclose", "histc"}
 
 
 class MixedDevices(AssertionError):
@@ -103,6 +104,7 @@ class FakeGPU(TorchDispatchMode):
         if foreign and name not in ("copy_", "_to_copy"):
             raise MixedDevices(f"{function} has a CPU tensor of shape {list(foreign[0].shape)}")
         is_masked = name in ("index", "index_put_") and any(it is not None and it.dtype == torch.bool for it in args[1])
+        is_masked |= name == "repeat_interleave" and kwargs.get("output_size") is None
         if name in READS or is_masked or (not stays and name in ("copy_", "_to_copy")):
             places = [
                 it for it in traceback.extract_stack() if "site-packages" not in it.filename and it.filename != __file__

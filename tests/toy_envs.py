@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -277,7 +278,10 @@ class Stuck(Lagged):
     def step(self, action):
         if (trouble := Path("trouble")).exists():
             Path("stuck").touch()
-            time.sleep(600) if trouble.read_text() == "hang" else sys.exit(0)
+            while trouble.read_text() == "hang":
+                with suppress(Exception):  # as code that reconnects does
+                    time.sleep(600)
+            sys.exit(0)
         return super().step(action)
 
 

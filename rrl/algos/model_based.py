@@ -30,6 +30,7 @@ RESTART_SHARE, COLD_SHARE = 0.1, 0.25  # of the episodes at each update; and of 
 DISTRUSTED_LR_SCALE, CRITIC_LR, TAU = 0.3, 1e-3, 0.1
 STABLE_HORIZON = 32  # the least for a network of a stable plant, whose delay a linear model may have missed
 DISAGREEMENT_PRICE, RANGE_PRICE, DISTANCE_PRICE = 0.35, 1.0, 0.4  # in standard deviations of the reward
+TRIP_PRICE, HELD_PRICE = 2.0, 10.0  # likewise
 MAX_ACTION_NOISE, MAX_DISTANCE = 0.15, 1.3  # the latter in units of the logged actions' own squared distance
 FAR, ENOUGH_FAR = 0.5, 0.05  # a distance from the clone, within ±1; and the share of the logged actions beyond it
 CONSTRAINT_MARGIN, MULTIPLIER_RATE = 0.05, 0.03
@@ -210,6 +211,11 @@ class Improver:
         self.reach = MAX_DISTANCE / (3 if model.layout.learns_ends else 1)
         # With true ends, an offset in the reward is a bonus for going on, so it must stay.
         self.reward_shift = 0 if model.layout.learns_ends else model.reward_scale[0]
+        if imagination.after_end:  # each step after a trip is worse than ordinary operation
+            self.reward_shift = model.reward_scale[0] - TRIP_PRICE * model.reward_scale[1]
+        # An action whose effect the log does not show stays at the clone's, whatever the reward's formula offers.
+        unclear = [name in learner.report["unclear_actions"] for name in model.layout.action_names]
+        self.held = torch.tensor(unclear, device=log.first.device) if any(unclear) and config.caution else None
 
     def update(self, moves_actor: bool) -> Scalars:
         learner, imagination, gamma = self.learner, self.imagination, self.learner.config.gamma
@@ -217,7 +223,7 @@ class Improver:
         is_network = imagination.model.architecture.recurrent
         with torch.set_grad_enabled(moves_actor):
             noise = learner.behavior_error.sqrt().clamp(max=MAX_ACTION_NOISE) if is_network else 0.0
-            rollout = imagination.roll(learner.actor, episodes, self.horizon, noise)
+            rollout = imagination.roll(learner.actor, episodes, self.horizon, noise, self.held)
             rewards, metrics = self._cautious_rewards(rollout)
             summaries, unit = imagination.summaries(rollout), 0.2 / (1 - gamma)  # the critic's outputs stay near 1
             next_values = unit * self.target(summaries[:, 1:])[..., 0]
@@ -245,6 +251,8 @@ class Improver:
             cloned = greedy_action(learner.clone.head(features))
         distance = (rollout.moves - cloned).square().mean(-1)
         price = price + DISTANCE_PRICE * learner.closeness() * self.log_closeness.exp() * distance
+        if self.held is not None:
+            price = price + HELD_PRICE * ((rollout.moves - cloned).abs() * self.held).sum(-1)
         # The price rises while the policy is further from the clone than the logged actions were.
         excess = (
             learner.config.caution

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
 from rrl.config.arguments import parse, require_only, to_override
@@ -17,7 +18,7 @@ from rrl.data import require_memory
 from rrl.data.prepare import require_fit, simulator_reward
 from rrl.data.sources import ensure_dataset
 from rrl.envs import simulators
-from rrl.envs.make import simulator_kwargs
+from rrl.envs.make import EARLY_CONTACTS, simulator_kwargs
 from rrl.play import episode_seeds, record_episodes
 from rrl.policy import Exploration
 from rrl.training import compute_context
@@ -56,13 +57,15 @@ def main(arguments: Sequence[str]) -> None:
         with compute_context(torch.device("cpu"), 1, config.seed), simulators(config.env, num_envs, reward) as envs:
             require_fit(policy.spec, envs[0], "The policy")
             returns.extend(record_episodes(staged, name, policy, envs, seeds, exploration))
+        if simulator_kwargs(config.env).get(EARLY_CONTACTS):
+            MinariStorage.read(staged).update_metadata({"requirements": ["mujoco<3.5"]})
 
     with redirect_stdout(sys.stderr):  # simulators print banners
         written = ensure_dataset(name, write)
     require(returns, f"Another process has just written {name}. Choose another name.")
     train_arguments = [shell_argument("env.id", config.env.id), shell_argument("env.dataset", name)]
     for key, value in (("env.kwargs", simulator_kwargs(config.env)), ("env.observe", list(policy.spec.observe or ()))):
-        train_arguments += [shell_argument(key, to_override(value))] if value else []
+        train_arguments += [shell_argument(key, to_override(value).replace("${", r"\${"))] if value else []
     data = f"{name}: {len(returns):,} episodes, return {np.mean(returns):.2f} ± {np.std(returns):.2f}"
     train = f"rrl train algo=cql {' '.join(train_arguments)}"
     print(aligned_rows({"data": data, "played by": str(folder.path), "folder": str(written.parent), "next": train}))

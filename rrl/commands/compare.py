@@ -3,15 +3,15 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
-from rrl.core import UserError, aligned_rows, require, write_text
+from rrl.core import UserError, aligned_rows, require, warn, write_text
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.evaluation.compare.evaluator import Comparison
 from rrl.policy import load_policy
@@ -20,7 +20,7 @@ from rrl.report.decision import Details, render_decision
 from rrl.report.text import printable
 from rrl.runs import RunFolder
 from rrl.training import Task, compute_context, default_threads, pick_device
-from rrl.workflows.comparing import comparison_config, find_policies, page_details, run_of
+from rrl.workflows.comparing import comparison_config, find_policies, has_objective_of, page_details, run_of
 from rrl.workflows.stored_run import logs_of_run
 
 KEYS = ("runs", "env", "out", "json", "plugins", "seed", "device", "train.threads", "world.steps", "eval.updates")
@@ -46,7 +46,7 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
     pop_json(values)
     require(values.get("runs"), "Name the policies: runs=FOLDER, which is a run, a folder of runs, or a policy file.")
     root = Path(values.pop("runs")).expanduser().absolute()
-    require(paths := find_policies(root), f"There are no runs or policy files in {root}.")
+    require(paths := find_policies(root), f"There are no runs with a policy, and no policy files, in {root}.")
     out = RunFolder(values.pop("out", None) or (root if root.is_dir() else root.parent) / "compare")
     out.require_unused()
     page, result = out.path / "comparison.html", out.path / "comparison.json"
@@ -56,7 +56,14 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
             f"{file} exists, and is not rrl's. Choose another out.",
         )
     load_plugins(values.get("plugins"))
-    policies, config = [load_policy(path) for path in paths], comparison_config(paths, values)
+    policies, skipped = {}, dict[str, str]()
+    for path in paths:
+        with _skipping(path, root, skipped):
+            if (run := run_of(path)) and (status := run.read_result()["status"]) != "finished":
+                warn(f"{run.path} is {status}, so its last saved policy is judged.")
+            policies[path] = load_policy(path)
+    require(paths := list(policies), f"No policy in {root} can be opened.")
+    config = comparison_config(paths, values)
     device = pick_device(config.device)
     with redirect_stdout(sys.stderr):  # simulators print banners
         dataset, env = logs_of_run(config, values, "rrl compare", next(filter(None, map(run_of, paths)), None))
@@ -68,19 +75,17 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
         compute_context(device, config.train.threads or default_threads(task.spec.is_small), config.seed),
     ):
         comparison = Comparison(out.path, config, task, lambda: None)
-        for path, policy in tqdm(
-            list(zip(paths, policies, strict=True)), desc="Comparing", unit="policy", leave=False, disable=None
-        ):
-            try:
+        for path, policy in tqdm(policies.items(), desc="Comparing", unit="policy", leave=False, disable=None):
+            with _skipping(path, root, skipped):
                 judged = comparison.judge(policy)
-            except UserError as error:
-                raise UserError(f"{path}: {error}") from error
-            entries.append({"run": str(path)} | judged.entry)
-            details.append(page_details(comparison.world, judged))
+                entries.append({"run": str(path)} | judged.entry)
+                details.append(page_details(comparison.world, judged))
+        require(paths := [Path(entry["run"]) for entry in entries], f"No policy in {root} fits the task.")
         world, better = comparison.world, [entry for entry in entries if entry["verdict"] == "better"]
         report = {
             "policies": entries,
             "recommended": max(better, key=lambda entry: entry["gain_interval"][0])["run"] if better else None,
+            "skipped": skipped,
             "method": comparison.method,
             "why_no_world": comparison.why_no_world,
             "baseline_reward": world and float(world.baselines[0].rewards.mean()),
@@ -96,10 +101,22 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
         write_text(page, render_decision(report, names, details, world.world.report if world else None))
         write_text(result, json.dumps(report | {"format_version": FORMAT_VERSION}, indent=2) + "\n")
     for path, entry in zip(paths, entries, strict=True):
-        if (run := run_of(path)) and path in (run.path, run.policy):
+        if (run := run_of(path)) and path in (run.path, run.policy) and has_objective_of(config, run):
             own = {key: value for key, value in entry.items() if key != "run"}
             run.add_to_result("comparison", own | {"method": comparison.method}, dataset.sha256)
     return report
+
+
+@contextmanager
+def _skipping(path: Path, root: Path, skipped: dict[str, str]) -> Iterator[None]:
+    """One policy that cannot be judged does not stop the others."""
+    try:
+        yield
+    except UserError as error:
+        if path == root:
+            raise
+        skipped[str(path)] = str(error)
+        warn(f"{path} is not judged. {error}")
 
 
 def _text(report: dict[str, Any]) -> str:
@@ -112,6 +129,8 @@ def _text(report: dict[str, Any]) -> str:
             rows[f"  {name}"] = (
                 f"broken in {ours} of the steps, and by the controller in {shares['broken_by_baseline']:.1%}"
             )
+        if ends := entry.get("ends"):
+            rows["true ends"] = "in {policy:.0%} of the stretches, and the controller in {baseline:.0%}".format(**ends)
         blocks.append(aligned_rows(rows))
     method = (
         "a world, fitted apart from any that trained a policy" if report["method"] == "world" else "fitted Q evaluation"

@@ -10,7 +10,7 @@ from typing import Any
 
 from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
-from rrl.core import aligned_rows, print_note, require
+from rrl.core import aligned_rows, print_note, require, warn
 from rrl.envs import make_env
 from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import METHODS
@@ -58,7 +58,10 @@ def _evaluate(values: dict[str, Any]) -> tuple[dict[str, Any], type[Method]]:
         report = evaluator.report(policy)
     is_own_task = not any(key.startswith("env") and key != "env.dataset" for key in values)
     if task.dataset and is_own_task and Path(values["run"]).expanduser().absolute() in (folder.path, folder.policy):
-        folder.add_to_result(evaluator.key, report, task.dataset.sha256)  # so that `rrl report` shows it
+        try:
+            folder.add_to_result(evaluator.key, report, task.dataset.sha256)  # so that `rrl report` shows it
+        except OSError as error:
+            warn(f"The estimate was not saved in {folder.result}: {error.strerror}.")
     return report, method
 
 

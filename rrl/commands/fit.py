@@ -74,13 +74,13 @@ def _fit(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
 
 
 def _text(report: dict[str, Any]) -> str:
-    shares = ", and ".join(f"{share:.1%} if {kind}" for kind, share in report["relative_errors"].items())
+    shares = ", ".join(f"{kind} {share:.1%}" for kind, share in report["relative_errors"].items())
     about = {
         "world": report["world"],
         "model": f"{report['kind']}, on the last {report['lags']} frames"
         if report["kind"] == "linear"
         else "recurrent",
-        "error": f'{shares}, of that of "no change"',
+        "error": f'{shares}, where predicting "no change" is 100%',
         "delay": f"{report['delay']} steps",
         "reward": report["reward"] or "none",
         "replayed": ", ".join(report["exogenous"]) or "nothing",

@@ -1,5 +1,8 @@
 """Errors that end a command with a short message instead of a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(ValueError):
     """A mistake in the user's input. The message names the cause and the remedy; exit status 2."""
@@ -10,7 +13,7 @@ class DivergedError(RuntimeError):
 
 
 class SimulatorCrashed(RuntimeError):
-    """A simulator's worker process failed; exit status 1."""
+    """A simulator exited, or its worker process failed; exit status 1."""
 
 
 class RankLost(RuntimeError):
@@ -27,6 +30,15 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+@contextmanager
+def exit_is_a_crash() -> Iterator[None]:
+    """A simulator that calls `sys.exit(0)` must not end the command as if it had succeeded."""
+    try:
+        yield
+    except SystemExit as error:
+        raise SimulatorCrashed(f"A simulator or a plug-in called sys.exit({error.code!r}).") from error
 
 
 def require(condition: object, message: str) -> None:

@@ -3,8 +3,6 @@
 import importlib.util
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -12,10 +10,12 @@ import gymnasium as gym
 from packaging.version import Version
 
 from rrl.config import EnvConfig
-from rrl.core import SimulatorCrashed, UserError, cause_of, first_line, install_line, require, warn
+from rrl.core import UserError, cause_of, first_line, install_line, require, warn
+from rrl.core.errors import exit_is_a_crash
 
 EXTRAS = ("popgym", "minigrid")
 EARLY_CONTACTS = "mujoco_before_3_5"  # a key of `env.kwargs` that rrl applies itself
+WITH_MARGINS = "Hopper|Ant|Humanoid|Pusher"  # Gymnasium's simulators whose geoms have a contact margin
 PUBLIC_MUJOCO_SET = r"mujoco/.+|(halfcheetah|hopper|walker2d)-[a-z-]+-v2"
 
 
@@ -55,17 +55,10 @@ def make_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
 
 def simulator_kwargs(config: EnvConfig) -> dict[str, Any]:
     """`env.kwargs`, and for a public MuJoCo set the physics that it was recorded in."""
-    is_public = config.d4rl_scale or re.fullmatch(PUBLIC_MUJOCO_SET, config.dataset or "")
-    return ({EARLY_CONTACTS: True} if is_public else {}) | config.kwargs
-
-
-@contextmanager
-def exit_is_a_crash() -> Iterator[None]:
-    """A simulator that calls `sys.exit(0)` must not end the command as if it had succeeded."""
-    try:
-        yield
-    except SystemExit as error:
-        raise SimulatorCrashed(f"A simulator tried to end the program, with sys.exit({error.code!r}).") from error
+    name, simulator = config.dataset or "", config.id or ""
+    is_copy = config.d4rl_scale and simulator.endswith("-v4") and name.endswith(".hdf5")  # a D4RL preset's own file
+    applies = (is_copy or re.fullmatch(PUBLIC_MUJOCO_SET, name)) and re.match(WITH_MARGINS, simulator)
+    return ({EARLY_CONTACTS: True} if applies else {}) | config.kwargs
 
 
 def try_one_step(env: gym.Env, env_id: str) -> None:

@@ -16,8 +16,9 @@ import gymnasium as gym
 
 from rrl.config import EnvConfig
 from rrl.core import SimulatorCrashed, cause_of, how_process_ended
+from rrl.core.errors import exit_is_a_crash
 from rrl.envs.formula_reward import FormulaReward
-from rrl.envs.make import exit_is_a_crash, make_env, simulator_kwargs
+from rrl.envs.make import make_env, simulator_kwargs
 from rrl.formulas import BoundFormula
 
 CLOSE_TIMEOUT_SECONDS = 5

@@ -27,6 +27,9 @@ def guarded_act(
 ) -> tuple[Carry, Tensor]:
     """Like `act`, and also the status `[*batch]`. `applied` `[*batch, entries]` led to this observation, or is NaN."""
     spec = actor.encoder.spec
+    if not spec.discrete:  # an entry that is not known is the policy's own
+        own = spec.amounts.to_user_units(carry["action"]).reshape(applied.shape)
+        applied = torch.where(applied.isfinite() | ~applied.isfinite().any(-1, keepdim=True), applied, own)
     is_known = applied.isfinite().all(-1)
     carry = carry | {
         "action": _rows(is_known, _encoded(spec, torch.where(is_known[..., None], applied, 0.0)), carry["action"])

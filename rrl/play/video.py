@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +49,13 @@ def record_video(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
         size, partial = first.shape[1::-1], Path(folder, f"video{path.suffix}")
         with closing(imageio_ffmpeg.write_frames(str(partial), size, ffmpeg_log_level="error", **options)) as writer:
             writer.send(None)
-            for frame in itertools.chain([first], frames):
+            for count, frame in enumerate(itertools.chain([first], frames), 1):  # noqa: B007
                 require(frame.shape == first.shape, "The simulator's pictures change size, so they make no video.")
                 writer.send(frame)
+        written = 0
+        with suppress(RuntimeError):  # ffmpeg's failure to write is not reported
+            written = imageio_ffmpeg.count_frames_and_secs(str(partial))[0]
+        require(written == count, f"ffmpeg could not write all of {path}. Check that its disk has room.")
         partial.replace(path)
 
 

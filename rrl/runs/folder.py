@@ -120,6 +120,7 @@ class RunFolder:
             require(self.result.stat().st_size <= MAX_RESULT_BYTES, "too large")
             result = json.loads(self.result.read_bytes())
             version = int(result["format_version"])
+            require(version > FOLDER_VERSION or isinstance(result["dataset"], dict | None), "not a result")
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"{self.result} is damaged, or is not rrl's. Copy the run again.") from error
         require_version(self.result, version, FOLDER_VERSION)

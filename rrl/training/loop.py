@@ -176,8 +176,6 @@ class Loop:
         progress, policy, row = self.progress, self.learner.policy(), dict[str, float]()
         try:
             progress.outcomes = {it.key: it.evaluate(policy, self.signals.check) for it in evaluators}
-        except StopRequested:
-            raise
         except Exception:
             self._save()  # the evaluation failed, but the training so far is good
             raise

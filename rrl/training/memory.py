@@ -17,6 +17,7 @@ from rrl.training.task import Task
 
 # The estimates are on the low side, so that no run that fits is refused.
 WEIGHT_BYTES, LAYER_BYTES = 16, 100_000  # a weight with its gradient and Adam's moments; a layer's Python objects
+SIMULATOR_BYTES = 20_000
 SAVED_BYTES = 8  # of each unit's output, which the backward pass needs
 
 
@@ -29,8 +30,13 @@ def require_memory_for(config: Config, task: Task | None = None) -> None:
             problem = (
                 f"would take about {needed / 1e9:,.1f} GB of {'GPU ' * on_gpu}memory, and {free / 1e9:,.1f} GB is free"
             )
-            remedy = "Keep it on the host: train.stream=true." if keys == ["The data"] else "Choose less."
-            raise UserError(f"{', '.join(keys)} {problem}. {remedy}")
+            remedy = "Keep it on the host: train.stream=true." if keys == ["The data"] else "Choose a smaller value."
+            others = f", with {', '.join(keys[1:])}," * (len(keys) > 1)
+            raise UserError(f"{keys[0]}{others} {problem}. {remedy}")
+
+
+def _size(value: Any) -> float:
+    return max(value) if isinstance(value, list) else 0 if isinstance(value, str) else value
 
 
 def _needs(config: Config, task: Task | None) -> Iterator[tuple[list[str], float, bool]]:
@@ -39,13 +45,16 @@ def _needs(config: Config, task: Task | None) -> Iterator[tuple[list[str], float
     declared = [(part.prefix + it.name, vars(part)[it.name], it.metadata) for part in sections for it in fields(part)]
 
     def shown(*keys: str) -> list[str]:
-        return [f"{key}={value}".replace(" ", "") for key, value, _ in declared if key in keys]
+        """The largest value first, since that is the likely mistake."""
+        found = sorted((it for it in declared if it[0] in keys), key=lambda it: -_size(it[1]))
+        return [f"{key}={value}".replace(" ", "") for key, value, _ in found]
 
     def with_rule(rule: str) -> list[tuple[str, Any]]:
         return [(key, value * rules[rule]) for key, value, rules in declared if value and rule in rules]
 
     for key, needed in with_rule("bytes_each"):
         yield shown(key), needed, False
+    yield shown("eval.num_envs"), SIMULATOR_BYTES * min(config.eval.num_envs, config.eval.episodes), False
     if not task:
         return
     model, train, info = config.model, config.train, task.info()

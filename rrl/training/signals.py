@@ -12,8 +12,8 @@ from rrl.training import ranks
 PATIENCE_SECONDS = 5.0
 
 
-class StopRequested(Exception):
-    """Raised at a safe point after a signal has arrived."""
+class StopRequested(BaseException):
+    """Raised at a safe point after a signal has arrived. A simulator's `except Exception` must not swallow it."""
 
 
 class Signals:

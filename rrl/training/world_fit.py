@@ -60,6 +60,10 @@ def fit_in(folder: Path, config: Config, task: Task, log: Log, check_stop: Calla
         fit = fit_world(layout, log, config.world.steps, folder / CHECKPOINT, key, check_stop)
     if Objective(config.env, task.spec, layout.known).reward_formula:
         fit.report["reward"] = "formula"
+    elif config.env.reward:
+        problem = "The world learns the reward, because env.reward reads a column that is no observation or action"
+        remedy = "Add such a column to env.columns.observation, and to env.exogenous if no action affects it."
+        fit.report["warnings"].append(f"{problem}, or looks over a step ahead. {remedy}")
     draw_fit(folder, fit, log)
     (world := World(fit.model, log, fit.report, config.env.reward, key)).save(folder)
     (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -77,8 +81,9 @@ def require_world_fits(world: World, config: Config, spec: Spec) -> None:
         require(not (own and other) or own == other, f"{name} has other {role} columns: {format_names(other)}. {again}")
     if (theirs.observation_shape, theirs.table.categories) != (spec.observation_shape, spec.table.categories):
         raise UserError(f"{name} has other observations, of shape {theirs.observation_shape}. {again}")
+    limits = f"low {list(theirs.amounts.low)}, high {list(theirs.amounts.high)}, rate {list(theirs.amounts.rate)}"
     same_actions = replace(theirs.amounts, shape=()) == replace(spec.amounts, shape=())  # a simulator may add an axis
-    require(same_actions, f"{name} has other actions or limits: {theirs.actions}. {again}")
+    require(same_actions, f"{name} has other actions or limits: {limits}. {again}")
     if lacking := set(spec.observe or range(layout.size)) - layout.known:
         raise UserError(f"{name} leaves out {layout.names[lacking.pop()]}, which the policy sees. {again}")
     has_formula = Objective(config.env, spec, layout.known).reward_formula

@@ -1,5 +1,6 @@
 """Finds the policies that `rrl compare` judges and their task, and gathers what its page shows."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,14 @@ def find_policies(root: Path) -> list[Path]:
 def run_of(policy: Path) -> RunFolder | None:
     folder = RunFolder(policy if policy.is_dir() else policy.parent)
     return folder if folder.config.is_file() and folder.result.is_file() else None
+
+
+def has_objective_of(config: Config, run: RunFolder) -> bool:
+    """A verdict under another reward, baseline or constraints is not the run's own."""
+    with suppress(UserError):
+        own = stored_config(run, {}).env
+        return all(getattr(own, key) == getattr(config.env, key) for key in ("reward", "baseline", "constraints"))
+    return False
 
 
 def comparison_config(policies: list[Path], values: dict[str, Any]) -> Config:

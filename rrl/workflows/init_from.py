@@ -16,6 +16,7 @@ from rrl.core import require
 from rrl.data import Dataset, Scalars, Scales, Spec, measure_scales
 from rrl.data.prepare import require_fit, simulator_reward
 from rrl.envs import simulators
+from rrl.envs.make import simulator_kwargs
 from rrl.play import Player, episode_seeds, play
 from rrl.policy import Exploration, load_policy
 from rrl.registry import ALGORITHMS, MEMORIES
@@ -80,7 +81,7 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
     if given["env"]["id"] in (None, source.env.id):
         optional["env"] += ["id", "d4rl_scale"]
         if typed.get("env.kwargs") != {}:
-            merged["env"]["kwargs"] = source.env.kwargs | given["env"]["kwargs"]
+            merged["env"]["kwargs"] = simulator_kwargs(source.env) | given["env"]["kwargs"]
     for section, keys in optional.items():
         merged[section] |= {key: stored[section][key] for key in keys if not chosen(section, key)}
     if given["env"]["dataset"] is None and given["online"].get("enabled") is None:
@@ -136,7 +137,9 @@ def inherited_weights(own: Mapping[str, Tensor], source: Mapping[str, Tensor], s
         if name == "updates" and name in source:
             return source[name].clamp(max=MAX_INHERITED_UPDATES)
         found = source.get(f"{acting}.{rest}" if module in actors and not (averages and name in source) else name)
+        fits = found is None or found.shape == own[name].shape
+        require(fits or module != "actor", "The config.yaml of the run in train.init_from does not fit its weights.")
         # A plug-in may use the same name for a module of another shape.
-        return found if found is not None and found.shape == own[name].shape else own[name]
+        return found if found is not None and fits else own[name]
 
     return {name: pick(name) for name in own}

@@ -53,16 +53,17 @@ def open_inputs(config: Config) -> tuple[Dataset | None, gym.Env | None]:
     elif not config.eval.episodes:
         print_note("Evaluation is off: eval.episodes=0.")
     elif dataset:
-        _warn_of_other_versions(dataset.requirements, bool(simulator_kwargs(config.env).get(EARLY_CONTACTS)))
+        is_public = str(config.env.dataset).startswith("mujoco/")
+        _warn_of_other_versions(dataset.requirements, EARLY_CONTACTS in simulator_kwargs(config.env) or is_public)
     return dataset, env
 
 
-def _warn_of_other_versions(requirements: tuple[str, ...], has_early_contacts: bool) -> None:
+def _warn_of_other_versions(requirements: tuple[str, ...], has_its_physics: bool) -> None:
     for text in requirements:
         with suppress(InvalidRequirement, PackageNotFoundError):
             wanted = Requirement(text)
             is_mujoco, installed = wanted.name == "mujoco", version(wanted.name)
-            if not wanted.specifier.contains(installed, prereleases=True) and not (is_mujoco and has_early_contacts):
+            if not wanted.specifier.contains(installed, prereleases=True) and not (is_mujoco and has_its_physics):
                 remedy = f" For data from before 3.5, add env.kwargs.{EARLY_CONTACTS}=true." * is_mujoco
                 found = f"The data was recorded with {wanted}, and {installed} is installed"
                 warn(f"{found}, so its simulator may differ.{remedy}")
@@ -94,11 +95,14 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
         generate_halfcheetah()
     dataset = load_dataset(name, time_limit(env), config)
     if learner and not dataset.has_rewards:
+        cloning = " Without rewards, algo=bc can still clone the behaviour, and online.data_share=0 lets a simulator"
+        cloning += " fine-tune that clone."
         raise UserError(
             f"{learner} needs rewards, and {name} has no reward column. "
             "Name one, env.columns.reward=NAME, or give a formula, env.reward=FORMULA.\n"
-            f"Its unused columns are: {format_names(dataset.columns.get('ignored', [])) or 'none'}. Without rewards, "
-            "algo=bc can still clone the behaviour, and online.data_share=0 lets a simulator fine-tune that clone."
+            f"Its unused columns are: {format_names(dataset.columns.get('ignored', [])) or 'none'}."
+            + cloning
+            * learner.startswith("algo=")
         )
     if env and not isinstance(env.observation_space, gym.spaces.Box):  # with a Box, a scalar keeps its shape [1]
         return dataset.shaped_as(map_parts(np.shape, zero_observation(env.observation_space)))

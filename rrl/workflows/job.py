@@ -57,7 +57,14 @@ def run_job(
             evaluators.insert(0, HeldOutEvaluator(learner, heldout, config.train.batch_size, task.device))
         loop = Loop(config, task, learner, source, evaluators)
         if checkpoint:
-            loop.restore(checkpoint)
+            try:
+                loop.restore(checkpoint)
+            except RuntimeError as error:
+                require(
+                    "loading state_dict" not in str(error),
+                    f"{folder.config} does not fit the run's checkpoint. Restore it.",
+                )
+                raise
         loop.progress.changed_keys = sorted({*loop.progress.changed_keys, *typed} - {"out"})
         if not ranks.is_leader():
             loop.run()

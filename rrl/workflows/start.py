@@ -14,6 +14,7 @@ from rrl.core import UserError, require
 from rrl.data import Dataset, Scales, Spec, measure_ranges, measure_scales
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
 from rrl.data.sources import absolute_name, d4rl
+from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import require_method_usable
 from rrl.registry import choices
 from rrl.runs import RunFolder
@@ -59,7 +60,7 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
     learner_class(config.algo, spec)  # refuses the wrong kind of action
     if config.algo.needs_world:
         _require_world(config, dataset, spec)
-    config = with_absolute_paths(config, folder)
+    config = with_absolute_paths(config.with_values({"env.kwargs": simulator_kwargs(config.env)}), folder)
     task = Task.for_training(config, spec, device, dataset, env)
     config = resolve(config, task.info(), _non_null(typed))
     run_job(config, task, scales, folder, typed, weights=weights)

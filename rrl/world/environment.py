@@ -58,6 +58,8 @@ class WorldEnv(gym.Env):
     @torch.no_grad()
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         model, spec = self.model, self.model.layout.spec
+        if np.size(action) != self.actions.size or not np.isfinite(action).all():
+            raise ValueError(f"The action must be {self.actions.size} finite numbers, not {action}.")
         unit = self.actions.to_unit(torch.tensor(np.asarray(action, np.float32)).reshape(1, -1))
         if spec.limits_rate:
             position = spec.actuator_position(self.seen[:, -1], self.applied[:, -1], torch.tensor([self.steps > 0]))

@@ -51,6 +51,8 @@ class Rollout(NamedTuple):
 class Imagination:
     def __init__(self, model: Dynamics, log: Log, objective: Objective) -> None:
         self.model, self.log, self.objective, self.spec = model, log, objective, model.layout.spec
+        # The reward of a step after an end. A trip must not look like a saving.
+        self.after_end = float(model.reward_scale[0]) if model.layout.learns_ends and log.ends_are_trips else 0.0
 
     @torch.no_grad()
     def begin(self, actor: Actor, frames: Tensor, member: Tensor, warm_up: Tensor, longest: int) -> Imagined:
@@ -72,7 +74,15 @@ class Imagination:
             )[1]
         return map_parts(lambda cold, warm: select(begin == frames, cold, warm), empty, carry)
 
-    def roll(self, actor: Actor, episodes: Imagined, steps: int, action_noise: float | Tensor = 0.0) -> Rollout:
+    def roll(
+        self,
+        actor: Actor,
+        episodes: Imagined,
+        steps: int,
+        action_noise: float | Tensor = 0.0,
+        held: Tensor | None = None,
+    ) -> Rollout:
+        """No gradient reaches the policy through the action's entries that `held` `[A]` marks."""
         model, spec, encoder = self.model, actor.encoder.spec, actor.encoder
         frame, member, past_observations, past_actions, state, carry = episodes
         observations, actions = list(past_observations.unbind(1)), list(past_actions.unbind(1))
@@ -84,7 +94,8 @@ class Imagination:
             acted = carry["started"]
             features, carry = encoder(spec.prepare(observations[-1][:, None]), actions[-1][:, None], carry, no_reset)
             moves.append(greedy_action(actor.head(features[:, 0])))
-            action = (moves[-1] + jitter[step]).clamp(-1, 1)
+            action = moves[-1] if held is None else torch.where(held, moves[-1].detach(), moves[-1])
+            action = (action + jitter[step]).clamp(-1, 1)
             if spec.limits_rate:
                 action = spec.amounts.from_move(action, *spec.actuator_position(observations[-1], actions[-1], acted))
             predictions.append(predicted := model.predict(state["window"], state.get("belief"), action))

@@ -71,6 +71,16 @@ class Log:
         """The steps in the episode of the median frame."""
         return int((self.last - self.first).median())
 
+    @property
+    def ends_are_trips(self) -> bool:
+        """Whether true ends are failures that the reward does not charge for, so that a policy could seek them.
+
+        So they are if the rewards are costs, and ends are rarer than time limits and are not rewarded.
+        """
+        rewards, ends = self.rewards[self.steps()], self.rewards[self.terminated]
+        is_rare = 0 < len(self.first[self.terminated].unique()) < len(self.first.unique()) / 2
+        return bool(is_rare and rewards.mean() < 0 and ends.mean() <= rewards.mean() + rewards.std())
+
     def steps(self, before: int = 0, after: int = 1) -> Tensor:
         """The frames that have at least this many frames of their episode before and after them."""
         frames = self.frames

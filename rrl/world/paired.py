@@ -38,11 +38,15 @@ def play(imagination: Imagination, actor: Actor, frames: Tensor, steps: int) -> 
     for done in range(0, steps, CHUNK):
         rollout = imagination.roll(actor, episodes, min(CHUNK, steps - done))
         survival = torch.cat([alive, 1 - rollout.ends], 1).cumprod(1)
-        parts = rollout.rewards[..., None], rollout.margins < 0, rollout.disagreement.mean(-1, keepdim=True)
+        parts = (
+            rollout.rewards[..., None] - imagination.after_end,
+            rollout.margins < 0,
+            rollout.disagreement.mean(-1, keepdim=True),
+        )
         totals.append((survival[:, :-1, None] * torch.cat(parts, -1)).sum(1))
         episodes, alive = rollout.after, survival[:, -1:]
     means = torch.stack(totals).sum(0).unflatten(0, (members, -1)) / steps
-    return Outcome(means[..., 0], means[..., 1:-1], means[..., -1])
+    return Outcome(means[..., 0] + imagination.after_end, means[..., 1:-1], means[..., -1])
 
 
 def gain_and_error(ours: Outcome, theirs: Outcome) -> tuple[float, float]:
@@ -57,5 +61,7 @@ def logged_reward(imagination: Imagination, frames: Tensor, steps: int) -> float
     wanted = frames[:, None] + torch.arange(steps, device=frames.device)
     reached = log.around(frames, 0, steps)
     weights = (wanted == reached) & (log.baseline[reached] | imagination.model.layout.learns_ends)
-    total = (log.rewards[reached] * weights).sum()
-    return float(total / (weights.numel() if imagination.model.layout.learns_ends else weights.sum().clamp(min=1)))
+    total = ((log.rewards[reached] - imagination.after_end) * weights).sum()
+    return imagination.after_end + float(
+        total / (weights.numel() if imagination.model.layout.learns_ends else weights.sum().clamp(min=1))
+    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,8 @@ class World:
         """
         layout, spec = self.model.layout, self.model.layout.spec
         past, planned = (
-            _matrix("observations", observations, layout.size),
-            _matrix("actions", actions, spec.actions.size),
+            _matrix("observations", observations, layout.names),
+            _matrix("actions", actions, layout.action_names),
         )
         past = np.where(np.isin(np.arange(layout.size), list(layout.known)), past, 0)
         known, steps = len(past) - 1, len(planned) - len(past) + 1
@@ -53,7 +54,7 @@ class World:
             )
         frames = np.concatenate([past, np.repeat(past[-1:], steps, 0)])
         if exogenous is not None:
-            if len(future := _matrix("exogenous", exogenous, len(layout.declared))) != steps:
+            if len(future := _matrix("exogenous", exogenous, [layout.names[it] for it in layout.declared])) != steps:
                 raise ValueError(f"exogenous needs a row for each of the {steps} future steps, and has {len(future)}.")
             frames[-steps:, list(layout.declared)] = future
         if not (np.isfinite(frames).all() and np.isfinite(planned).all()):
@@ -82,8 +83,10 @@ class World:
         save_tensors(folder / WEIGHTS, FORMAT, FORMAT_VERSION, content)  # last, since it marks the folder as complete
 
 
-def _matrix(name: str, values: ArrayLike, width: int) -> np.ndarray:
-    array = np.array(values, dtype=np.float64)
+def _matrix(name: str, values: Any, columns: Sequence[str]) -> np.ndarray:
+    """A data frame that has these `columns` is read by name."""
+    values = values[list(columns)] if set(columns) <= set(getattr(values, "columns", ())) and columns else values
+    array, width = np.array(values, dtype=np.float64), len(columns)
     array = array[:, None] if array.ndim == width == 1 else array
     if array.ndim != 2 or array.shape[1] != width:
         raise ValueError(f"{name} must have shape [steps, {width}], not {list(array.shape)}.")

@@ -17,6 +17,7 @@ from rrl.world.model import Dynamics
 
 FORMAT, FORMAT_VERSION = "rrl fit checkpoint", 1
 LEARNING_RATE, WEIGHT_DECAY, RAMP_SHARE = 3e-3, 0.02, 0.05
+END_WEIGHT = 20.0  # ends are rare, so their loss is small beside that of the frames
 ROWS, STEPS, SAVE_EVERY = 32, 12, 500
 RESTART_SHARE, START_SHARE = 0.15, 0.1  # of the rows at each update; and of the new ones, at an episode's start
 
@@ -73,7 +74,7 @@ def train_network(
         errors = (((mean - targets[frames]) / std).square() / 2 + std.log()) * std.detach()
         loss = errors[..., :-1].sum(-1) * has_next[frames] + errors[..., -1] * model.layout.learns_reward
         if model.layout.learns_ends:
-            loss = loss + binary_cross_entropy_with_logits(
+            loss = loss + END_WEIGHT * binary_cross_entropy_with_logits(
                 logit, log.terminated[frames].float().expand_as(logit), reduction="none"
             )
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(

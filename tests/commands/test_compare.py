@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import rrl
-from helpers import QUICK, SEED, Page, jobs_of, play, result_of
+from helpers import QUICK, ROOT, SEED, Page, jobs_of, play, result_of
 from logs import write_tank
 from rrl.evaluation.compare.verdict import Estimate, judge, lower_bound
-from worlds import TASK, lagged_log
+from worlds import TASK, TINY, lagged_log
 
 pytestmark = pytest.mark.usefixtures("no_world_pictures", "short_clone")
 FAST = {"world.steps": 2, "device": "cpu", "seed": SEED}
@@ -161,3 +161,42 @@ def test_the_rule_for_a_baseline_that_earns_100(gain, margin, broken, loses_warm
     constraints = {"warm": {"broken": broken, "broken_by_baseline": 0.03}}
     found = judge(Estimate(gain, margin, 100, 1), None, constraints, loses_warm)
     assert (found["verdict"], lower_bound(found)) == (verdict, bound)
+
+
+def test_a_policy_that_moves_an_action_that_the_log_never_varied_is_unknown_and_training_holds_it(monkeypatch):
+    monkeypatch.setattr("rrl.algos.model_based.CRITIC_WARM_UP", 2)
+    data = lagged_log()
+    data["actions"] = np.hstack([data["actions"], np.ones_like(data["actions"])])
+    task = TASK | TINY | {"env.reward": "-(next(obs[0]) - 1) ** 2 - action[1]", "world.steps": 2, "algo.actor_lr": 0.01}
+    task |= {"algo.clone_steps": 100, "train.steps": 160}
+    pumps = []
+    for caution in (0, 1):
+        policy = rrl.load_policy(rrl.train(task | {"algo.caution": caution, "out": f"runs/{caution}"}, data=data))
+        pumps.append(policy.act([0.4, 0, 0], policy.initial_carry())[0][1])
+    assert pumps[0] < 0 and pumps[1] == pytest.approx(1, abs=0.2)
+    (found,) = rrl.compare("runs/0", FAST)["policies"]
+    assert found["verdict"] == "unknown" and "varies actions[1] too little" in found["reason"]
+
+
+@pytest.mark.learning
+def test_tripping_the_plant_is_no_saving():
+    """Each step costs 1, and an action above 1.6 ends the episode."""
+    data = lagged_log(100)
+    data |= {"terminals": data["actions"][:, 0] > 1.6, "rewards": -1 - 0.1 * data["observations"][:, 1]}
+    run = constant_run("trips", 1.95, data, **{"env.reward": None})
+    (found,) = rrl.compare(run, FAST | {"world.steps": None})["policies"]
+    assert found["verdict"] == "worse" and abs(found["gain"]) < 0.1
+    assert found["ends"]["policy"] > 0.9 > 0.5 > found["ends"]["baseline"]
+
+
+def test_a_bad_policy_in_a_folder_is_skipped_and_another_reward_does_not_replace_a_runs_verdict(capsys):
+    data = lagged_log(30)
+    good, damaged = (constant_run(name, 0.4, data) for name in ("good", "damaged"))
+    (damaged / "policy.pt").write_bytes(b"cut")
+    shutil.copy(ROOT / "tests/stored/v1-discrete/policy.pt", "runs/other.pt")
+    report = rrl.compare("runs", FAST)
+    assert [Path(it).name for it in report["skipped"]] == ["damaged", "other.pt"] and len(report["policies"]) == 1
+    assert "damaged is not judged" in capsys.readouterr().err
+    rrl.compare(good, FAST | {"env.reward": "next(next(obs[0]))"})
+    assert "The world learns the reward" in capsys.readouterr().err
+    assert result_of(good)["comparison"]["gain"] == report["policies"][0]["gain"]

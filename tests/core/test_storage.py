@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import re
 import resource
 import shutil
@@ -207,3 +208,21 @@ def test_a_runs_module_is_imported_only_if_needed_and_after_a_note(command, impo
     sys.modules.pop("theirs", None)
     assert status == 0 and ("their code ran" in err) == imports
     assert not imports or err.index("Importing the module 'theirs'") < err.index("their code ran")
+
+
+def test_text_files_that_do_not_fit_the_run_are_named(rrl_command):
+    run = rrl.train(pendulum("out=run"))
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("hidden_size: 8", "hidden_size: 9"))
+    for command in (["resume", "run=run"], ["train", "train.init_from=run", "train.steps=1"]):
+        status, _, err = rrl_command(*command)
+        assert status == 2 and "config.yaml" in err and "does not fit" in err
+    (run / "result.json").write_text(json.dumps(result_of(run) | {"dataset": 3}))
+    assert "result.json is damaged" in rrl_command("eval", "run=run")[2]
+
+
+def test_a_video_that_does_not_fit_on_the_disk_is_not_kept():
+    rrl.train(pendulum("out=run"))
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"
+    Path("full.py").write_text(f"import resource, sys, rrl.cli; {limit}; sys.exit(rrl.cli.main())")
+    done = run_forked("full.py", "eval", "run=run", "video=play.mp4")
+    assert done.returncode == 2 and "disk" in done.stderr and not Path("play.mp4").exists()

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from helpers import QUICK, play, result_of, wait_for, write_minari
+from helpers import QUICK, config_of, play, result_of, wait_for, write_minari
 from processes import start_forked
 from rrl.config import EnvConfig
 from rrl.envs import simulators
@@ -64,3 +64,18 @@ def test_a_requirement_that_is_not_met_is_a_warning(rrl_command):
     write_minari("me/swing-v0", env, play(env, 1), {"requirements": ["mujoco==3.2.3", "gymnasium>=1.0", "absent", "?"]})
     status, _, err = rrl_command("train", *QUICK, "env.dataset=me/swing-v0", "env.id=Pendulum-v1")
     assert status == 0 and err.count("was recorded with") == 1 and "mujoco==3.2.3" in err
+
+
+def test_the_physics_are_stored_and_pass_on_to_fine_tuning_and_to_collected_data(rrl_command):
+    env = gym.make("Hopper-v5")
+    write_minari("mujoco/hopper/medium-v0", env, play(env, 2), {"requirements": ["mujoco==3.2.3"]})
+    assert "recorded with" not in rrl_command("train", "env=hopper-medium", *QUICK, "out=run")[2]
+    rrl_command(
+        "train", "algo=sac", "train.init_from=run", "online.data_share=0", "online.warmup=9", *QUICK, "out=tuned"
+    )
+    assert config_of("run")["env"]["kwargs"] == config_of("tuned")["env"]["kwargs"] == {"mujoco_before_3_5": True}
+    rrl_command("collect", "run=run", "dataset=me/hop-v0", "episodes=1")
+    assert (
+        "add env.kwargs.mujoco_before_3_5"
+        in rrl_command("train", "env=hopper-medium", "env.dataset=me/hop-v0", *QUICK)[2]
+    )

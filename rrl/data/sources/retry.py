@@ -27,7 +27,10 @@ def with_retries(request: Callable[[], Result]) -> Result:
             return request()
         except Exception as error:
             status, headers = response_of(error)
-            if status not in BUSY or (wait := _seconds(headers.get("Retry-After", ""), 2.0**attempt)) > LONGEST_WAIT:
+            if status not in BUSY:
+                raise
+            if (wait := _seconds(headers.get("Retry-After", ""), 2.0**attempt)) > LONGEST_WAIT:
+                print_note(f"The server is busy (HTTP {status}), and asks for a wait of {wait / 60:.0f} minutes.")
                 raise
             print_note(f"The server is busy (HTTP {status}). Trying again in {wait:.0f} s.")
             time.sleep(wait)

@@ -17,22 +17,23 @@ from rrl.core import format_names
 from rrl.data import measure_scales
 from rrl.data.replay import ReplayBuffer
 from rrl.evaluation.compare.players import WARM_UP, Arena, Played, Player, Stretches
-from rrl.evaluation.compare.verdict import ENOUGH_STEPS, Estimate, judge, too_short
+from rrl.evaluation.compare.verdict import ENOUGH_STEPS, Estimate, is_broken_more_often, judge, too_short
 from rrl.policy import Policy, load_policy
 from rrl.training import Task, seeded
 from rrl.training.world_fit import fit_in, fit_key, has_world, logged
 from rrl.world.imagine import Imagination
 from rrl.world.log import draw
-from rrl.world.objective import Objective
+from rrl.world.objective import CONSTRAINT, Objective
 from rrl.world.stored import load_world
 
 SEED_OFFSET = 1_000_003  # so that the judge shares no folds, members or batches with a run's own world
 CLONE_UPDATES, CLONE_EPOCHS = 2_000, 50
 STRETCHES, MANY_EPISODES, EPISODE_STEPS, STRETCH_STEPS = 48, 30, 1_000, 432
 SELF_CHECK = 0.15, 0.15  # the imagined baseline may miss by this share of its mean reward, or of the rewards' spread
-MAX_DISTANCE = 2.0  # from the clone, as a multiple of the logged actions' own, in a world that is distrusted
+MAX_DISTANCE = 2.25  # from the clone, as a multiple of the logged actions' own, in a world that is distrusted
 MIN_DISTRUST, FAR, ENOUGH_FAR = 0.25, 0.5, 0.05
-OPTIMISM, DISTRUSTED_OPTIMISM = 0.15, 0.4  # the share of a gain that a world may have made up
+OPTIMISM, DISTRUSTED_OPTIMISM = 0.15, 0.3  # the share of a gain that a world may have made up
+MOVED = 0.02  # of an action's range
 OUTSIDE_SHARE, OUTSIDE_MARGIN = 0.25, 0.1  # of the steps that may lie outside the log's range by this share of it
 
 
@@ -49,6 +50,7 @@ class WorldJudge:
         config = config.with_values({"seed": (config.seed + SEED_OFFSET) % 2**63})
         self.task = task = replace(task, spec=replace(task.spec, observe=None))  # the judge may see all that was logged
         assert task.dataset
+        self.dataset = task.dataset
         self.folder, log = folder / f"world-{fit_key(config, task.dataset, task.spec)}", logged(task)
         self.world = (
             load_world(self.folder) if has_world(self.folder) else fit_in(self.folder, config, task, log, check_stop)
@@ -74,7 +76,9 @@ class WorldJudge:
         is_real = frames == frames[:, :1] + torch.arange(frames.shape[1], device=frames.device)
         is_real &= (frames < log.last[frames]) | log.terminated[frames]
         counted = torch.ones_like(is_real) if model.layout.learns_ends else is_real
-        self.logged_reward = float((log.rewards[frames] * is_real).sum() / counted.sum())
+        self.logged_reward = float(
+            (log.rewards[frames].where(is_real, arena.imagination.after_end) * counted).sum() / counted.sum()
+        )
         self.imagined_reward = float((as_logged.rewards.mean(0) * counted).sum() / counted.sum())
         errors = (residuals[0] / arena.unit)[is_real & in_charge[0][..., 0]]
         self.clone_error, self.explored = (
@@ -142,18 +146,41 @@ class WorldJudge:
         for at, name in enumerate(self.objective.constraints):
             ours, theirs = max(((ours[at], theirs[at]) for ours, theirs in shares), key=lambda pair: pair[0] - pair[1])
             constraints[name] = {"broken": ours, "broken_by_baseline": theirs}
+        for name in (key.removeprefix(CONSTRAINT) for key in self.objective.ignored):
+            constraints[name] = {"broken": None, "broken_by_baseline": float(self.dataset.broken[name].mean())}
+        ours, theirs = (1 - float(it.reached[..., -1].mean()) for it in (played[main], self.baselines[main]))
+        ends = {"ends": {"policy": ours, "baseline": theirs}} if self.world.model.layout.learns_ends else {}
         outside = self._outside_shares(played[main])
-        doubt = self._doubt(estimates[main], max(it.distance for it in played), outside)
+        doubt = self._doubt(
+            estimates[main], max(it.distance for it in played), outside, self._moved(played[main], main)
+        )
         entry = judge(estimates[main], doubt, constraints, estimates[1].interval[1] < 0)
+        if self.arena.imagination.after_end and is_broken_more_often(ours, theirs) and entry["verdict"] != "unknown":
+            entry |= {
+                "verdict": "worse",
+                "reason": f"It ends {ours:.0%} of the episodes early, and the controller {theirs:.0%}.",
+            }
         starts = {"gain_cold": estimates[0].gain, "gain_warm": estimates[1].gain, "outside_data": outside}
         distance = played[main].distance / max(self.clone_error, 1e-12)
-        return Judged(entry | starts | {"distance": distance}, played[main], self.baselines[main])
+        return Judged(entry | starts | ends | {"distance": distance}, played[main], self.baselines[main])
+
+    def _moved(self, played: Played, start: int) -> list[str]:
+        """The actions whose effect the log does not show, and which the policy sets otherwise than the baseline."""
+        ours, theirs = (it.actions.flatten(0, 2) for it in (played, self.baselines[start]))
+        spans = np.subtract(self.task.spec.amounts.high, self.task.spec.amounts.low)
+        is_moved = (
+            np.array((ours - theirs).abs().mean(0).tolist()) > 2 * np.array(theirs.std(0).tolist()) + MOVED * spans
+        )
+        names = np.compress(is_moved, self.world.model.layout.action_names).tolist()
+        return [name for name in names if name in self.world.report["unclear_actions"]]
 
     def _estimate(self, ours: Played, theirs: Played) -> Estimate:
         gains = (ours.rewards - theirs.rewards).mean(-1)
+        # Linear members are draws from the fit's uncertainty. Networks are separate estimates, whose mean is used.
+        between_members = gains.mean(1).var() / (len(gains) if self.world.model.architecture.recurrent else 1)
         gain, error = (
             float(gains.mean()),
-            float((gains.mean(1).var() + gains.mean(0).var().nan_to_num() / gains.shape[1]).sqrt()),
+            float((between_members + gains.mean(0).var().nan_to_num() / gains.shape[1]).sqrt()),
         )
         # Members that were fitted alike are wrong together, which their spread does not show.
         shared = (OPTIMISM + (DISTRUSTED_OPTIMISM - OPTIMISM) * self.world.report["distrust"]) * abs(gain)
@@ -172,18 +199,17 @@ class WorldJudge:
         shares = (outside.sum((0, 1, 2)) / played.reached.sum()).tolist()
         return {model.layout.names[entry]: share for entry, share in zip(entries, shares, strict=True)}
 
-    def _doubt(self, estimate: Estimate, distance: float, outside: dict[str, float]) -> str | None:
+    def _doubt(self, estimate: Estimate, distance: float, outside: dict[str, float], moved: list[str]) -> str | None:
         """Why the estimate cannot be trusted, with the data that would settle it."""
-        report, spec, dataset = self.world.report, self.task.spec, self.task.dataset
-        assert dataset
+        report, spec, dataset = self.world.report, self.task.spec, self.dataset
         steps, actions = len(dataset.episodes.rewards), dataset.episodes.actions
         vary = "log some steps in it, made by hand or by changing the set point"
         if not np.ptp(actions.reshape(steps, -1), axis=0).any():
             return f"The action never varies in the log, so its effect is unknown; {vary}."
         if steps < ENOUGH_STEPS:
             return too_short(steps)
-        if len(unclear := report["unclear_actions"]) == spec.actions.size:
-            return f"The log varies {format_names(unclear)} too little to show its effect; {vary}."
+        if moved or len(unclear := report["unclear_actions"]) == spec.actions.size:
+            return f"The log varies {format_names(moved or unclear)} too little to show its effect; {vary}."
         if not self.self_check["passed"]:
             found = "The world gives the controller {imagined_reward:.3g} a step, but it earned {logged_reward:.3g}"
             found = found.format(**self.self_check)

@@ -77,7 +77,7 @@ class Played(NamedTuple):
 
     observations: Tensor  # [E, S, lookback + T + 1, D]
     actions: Tensor  # [E, S, lookback + T + 1, A], which led to them
-    rewards: Tensor  # [E, S, T], each times the chance that its step is reached
+    rewards: Tensor  # [E, S, T], allowing for the chance that the episode has ended
     broken: Tensor  # [E, S, constraints]: the share of the steps
     reached: Tensor  # [E, S, T]
     distance: float  # the mean squared distance from the clone's commands, in units of ±1
@@ -148,7 +148,9 @@ class Arena:
         observations, actions = torch.stack(seen, 1), self.in_user_units(torch.stack(applied, 1))
         learned, ends = torch.stack(outcomes, -1)
         reached = torch.cat([torch.ones_like(ends[:, :1]), 1 - ends[:, :-1]], 1).cumprod(1)
-        rewards = reached * objective.rewards(observations, actions, learned)
+        rewards = (
+            reached * objective.rewards(observations, actions, learned) + (1 - reached) * self.imagination.after_end
+        )
         broken = ((objective.margins(observations, actions) < 0) * reached[..., None]).sum(1) / reached.sum(
             1, keepdim=True
         )

@@ -30,7 +30,7 @@ def judge(
     """
     gain, scale, (low, high) = estimate.gain, estimate.scale, estimate.interval
     span = f"{gain:+.3g} a step (from {low:+.3g} to {high:+.3g})"
-    broken = [name for name, it in constraints.items() if _is_broken_more_often(it["broken"], it["broken_by_baseline"])]
+    broken = [name for name, it in constraints.items() if is_broken_more_often(it["broken"], it["broken_by_baseline"])]
     if doubt:
         verdict, reason = "unknown", doubt
     elif high < -MIN_GAIN * scale:
@@ -56,7 +56,7 @@ def too_short(steps: int) -> str:
     return f"The log is too short, with {steps:,} steps; {ENOUGH_STEPS:,} or more, in all usual conditions, are needed."
 
 
-def _is_broken_more_often(ours: float | None, theirs: float) -> bool:
+def is_broken_more_often(ours: float | None, theirs: float) -> bool:
     return ours is not None and ours - theirs > max(MORE_POINTS, MORE_OFTEN * theirs)
 
 
