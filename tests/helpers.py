@@ -36,6 +36,7 @@ from rrl.data.scales import measure_scales
 from rrl.data.spec import Batch, Spec
 from rrl.registry import MEMORIES
 from rrl.runs.folder import RunFolder
+from rrl.training.sources import LoggedSource
 from rrl.training.task import Task
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -240,6 +241,17 @@ def on_call(monkeypatch, owner, name, number, action):
         return action(original(*given)) if len(calls) == number else original(*given)
 
     monkeypatch.setattr(owner, name, wrapped)
+
+
+def diverge_at_batch_size(monkeypatch, size):
+    """No accepted setting makes a few updates diverge, so batches of this size get rewards of NaN."""
+    sample = LoggedSource.sample
+
+    def spoiled(source, rows):
+        batch = sample(source, rows)
+        return replace(batch, rewards=batch.rewards * torch.nan) if rows == size else batch
+
+    monkeypatch.setattr(LoggedSource, "sample", spoiled)
 
 
 def sending(number):

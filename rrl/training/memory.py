@@ -30,7 +30,11 @@ def require_memory_for(config: Config, task: Task | None = None) -> None:
             problem = (
                 f"would take about {needed / 1e9:,.1f} GB of {'GPU ' * on_gpu}memory, and {free / 1e9:,.1f} GB is free"
             )
-            remedy = "Keep it on the host: train.stream=true." if keys == ["The data"] else "Choose a smaller value."
+            remedy = (
+                "Keep it on the host: train.stream=true."
+                if keys == ["The data"]
+                else f"Lower {keys[0].partition('=')[0]}."
+            )
             others = f", with {', '.join(keys[1:])}," * (len(keys) > 1)
             raise UserError(f"{keys[0]}{others} {problem}. {remedy}")
 

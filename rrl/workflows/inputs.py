@@ -102,7 +102,7 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
             "Name one, env.columns.reward=NAME, or give a formula, env.reward=FORMULA.\n"
             f"Its unused columns are: {format_names(dataset.columns.get('ignored', [])) or 'none'}."
             + cloning
-            * learner.startswith("algo=")
+            * (learner != "rrl compare")
         )
     if env and not isinstance(env.observation_space, gym.spaces.Box):  # with a Box, a scalar keeps its shape [1]
         return dataset.shaped_as(map_parts(np.shape, zero_observation(env.observation_space)))

@@ -86,7 +86,7 @@ class World:
 def _matrix(name: str, values: Any, columns: Sequence[str]) -> np.ndarray:
     """A data frame that has these `columns` is read by name."""
     values = values[list(columns)] if set(columns) <= set(getattr(values, "columns", ())) and columns else values
-    array, width = np.array(values, dtype=np.float64), len(columns)
+    array, width = np.asarray(values).astype(np.float64), len(columns)
     array = array[:, None] if array.ndim == width == 1 else array
     if array.ndim != 2 or array.shape[1] != width:
         raise ValueError(f"{name} must have shape [steps, {width}], not {list(array.shape)}.")

@@ -17,7 +17,7 @@ from rrl.world.model import Dynamics
 
 FORMAT, FORMAT_VERSION = "rrl fit checkpoint", 1
 LEARNING_RATE, WEIGHT_DECAY, RAMP_SHARE = 3e-3, 0.02, 0.05
-END_WEIGHT = 20.0  # ends are rare, so their loss is small beside that of the frames
+MAX_END_WEIGHT, COMMON_ENDS = 20.0, 0.05  # the loss of ends that are rarer than this share is weighted up
 ROWS, STEPS, SAVE_EVERY = 32, 12, 500
 RESTART_SHARE, START_SHARE = 0.15, 0.1  # of the rows at each update; and of the new ones, at an episode's start
 
@@ -37,8 +37,10 @@ def train_network(
         optimizer.load_state_dict(stored["optimizer"])
         done = stored["updates"]
     seed, targets = torch.initial_seed(), _targets(model, log)
+    end_share = log.terminated[usable].float().mean()
+    end_weight = (COMMON_ENDS / end_share).clamp(1, MAX_END_WEIGHT)
     if model.layout.learns_ends and not done:
-        model.network.biases[-1].data[..., -1] = log.terminated[usable].float().mean().logit(1e-6)
+        model.network.biases[-1].data[..., -1] = end_share.logit(1e-6)
 
     for update in trange(
         done, updates, initial=done, total=updates, desc="Fitting the world", unit="update", leave=False, disable=None
@@ -74,7 +76,7 @@ def train_network(
         errors = (((mean - targets[frames]) / std).square() / 2 + std.log()) * std.detach()
         loss = errors[..., :-1].sum(-1) * has_next[frames] + errors[..., -1] * model.layout.learns_reward
         if model.layout.learns_ends:
-            loss = loss + END_WEIGHT * binary_cross_entropy_with_logits(
+            loss = loss + end_weight * binary_cross_entropy_with_logits(
                 logit, log.terminated[frames].float().expand_as(logit), reduction="none"
             )
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(

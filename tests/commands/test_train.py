@@ -15,6 +15,8 @@ from rrl.workflows.summary import is_far_below_data
 
 MEMORY_PRESETS = [name for name in choices("env") if name.startswith(("popgym-", "minigrid-"))]
 MUJOCO = ("halfcheetah", "hopper", "walker2d")
+WHOLE = "env.kwargs.max_episode_steps=200"  # as long as the recorded episodes, so that returns can be compared
+PLANTS = ["building", "dmsd", "industrial-bad", "industrial-mediocre"]  # their data is checked with their simulators
 
 
 def saved_config(run):
@@ -35,7 +37,7 @@ def test_help_lists_commands_and_presets_without_importing_torch():
 
 @pytest.mark.draws
 def test_a_run_writes_its_whole_folder_and_ends_with_what_to_do_next(rrl_command):
-    status, out, err = rrl_command("train", *pendulum("out=run", "env.observe=[0,1]", "eval.every=2"))
+    status, out, err = rrl_command("train", *pendulum("out=run", "env.observe=[0,1]", "eval.every=2", WHOLE))
     assert status == 0 and "state_shape  [2]" in err and "return=" in err
     files = {"config.yaml", "metrics.jsonl", "result.json", "policy.pt", "best.pt", "checkpoint.pt", "curves.png"}
     assert {file.name for file in Path("run").glob("[!.]*")} == files
@@ -122,10 +124,10 @@ def test_a_stack_of_frames_is_one_frame():
 
 def test_a_policy_far_below_its_data_is_warned_of(rrl_command):
     record("Pendulum-v1", rewards=np.full(400, -0.5))
-    err = rrl_command("train", *pendulum("model=mlp"))[2]
+    err = rrl_command("train", *pendulum("model=mlp", WHOLE))[2]
     assert "far below the data's, -100" in err and "model=lstm" in err and "algo.imitation" in err
     record("Pendulum-v1", rewards=np.full(400, -50.0))
-    assert "far below" not in rrl_command("train", *pendulum())[2]
+    assert "far below" not in rrl_command("train", *pendulum(WHOLE))[2]
 
 
 @pytest.mark.parametrize(
@@ -140,11 +142,11 @@ def test_what_counts_as_is_far_below_data(mean, std, data, expected):
 def test_the_presets_are_the_promised_ones():
     minari_sets = {f"{task}-{kind}" for task in MUJOCO for kind in ("simple", "medium", "expert")}
     d4rl_sets = {f"{task}-medium{kind}-v2" for task in MUJOCO for kind in ("", "-replay", "-expert")}
-    assert set(choices("env")) >= minari_sets | d4rl_sets | {"pendulum-mixed", "cartpole-mixed"}
+    assert set(choices("env")) >= minari_sets | d4rl_sets | {"pendulum-mixed", "cartpole-mixed", *PLANTS}
 
 
 @pytest.mark.filterwarnings("ignore:.*out of date")
-@pytest.mark.parametrize("preset", [name for name in choices("env") if name not in (*MEMORY_PRESETS, "tmaze")])
+@pytest.mark.parametrize("preset", [name for name in choices("env") if name not in (*MEMORY_PRESETS, *PLANTS, "tmaze")])
 def test_each_preset_names_its_own_data_and_splits_its_simulators_observation(preset, rrl_command):
     env = printed_config(rrl_command, f"env={preset}", "--cfg", "job")["env"]
     task, _, kind = preset.partition("-")

@@ -13,7 +13,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wandb.proto.wandb_internal_pb2 import Record
 
 import rrl
-from helpers import assert_same_training, config_of, jobs_of, metrics_of, pendulum, result_of, unused_url
+from helpers import (
+    assert_same_training,
+    config_of,
+    diverge_at_batch_size,
+    jobs_of,
+    metrics_of,
+    pendulum,
+    result_of,
+    unused_url,
+)
 from processes import run_forked
 from rrl.runs import trackers
 
@@ -75,8 +84,9 @@ def test_a_resumed_run_is_the_same_wandb_run(rrl_command, monkeypatch):
     assert history(run) == metrics_of(run)
 
 
-def test_a_crash_is_reported_to_wandb(rrl_command):
-    assert rrl_command("train", *pendulum("logger=wandb", "algo.critic_lr=1e30", "out=run"))[0] == 1
+def test_a_crash_is_reported_to_wandb(rrl_command, monkeypatch):
+    diverge_at_batch_size(monkeypatch, 3)
+    assert rrl_command("train", *pendulum("logger=wandb", "train.batch_size=3", "out=run"))[0] == 1
     assert [it.exit_code for it in records("run", "exit")] == [1]
 
 

@@ -10,7 +10,18 @@ import pytest
 import torch
 
 import rrl
-from helpers import QUICK, assert_same_training, config_of, jobs_of, on_call, pendulum, record, result_of, sending
+from helpers import (
+    QUICK,
+    assert_same_training,
+    config_of,
+    diverge_at_batch_size,
+    jobs_of,
+    on_call,
+    pendulum,
+    record,
+    result_of,
+    sending,
+)
 from rrl.algos.cql import CQL
 from rrl.registry import choices
 from rrl.sweep import supervisor
@@ -47,11 +58,12 @@ def test_eight_sweeps_in_one_second_share_no_folder_or_wandb_run(monkeypatch):
         ("algo.gamma=0.5,1.5,0.9", "algo.gamma must lie between 0 and 1"),
         ("model=gru,gur,mlp", "There is no model=gur"),
         ("env.dataset=data.hdf5,lost.hdf5,./data.hdf5", "lost.hdf5"),
-        ("algo.critic_lr=0.1,1e30,0.2", "Training diverged"),
+        ("train.batch_size=2,3,5", "Training diverged"),
         ("env.kwargs.crash_at=50,5,60", "RuntimeError: the simulator broke"),
     ],
 )
-def test_the_second_of_three_jobs_fails_alone(swept, cause, rrl_command, inline_jobs):
+def test_the_second_of_three_jobs_fails_alone(swept, cause, rrl_command, inline_jobs, monkeypatch):
+    diverge_at_batch_size(monkeypatch, 3)
     command = ["train", "-m", *QUICK, "env.id=toy_envs:Steady-v0", f"env.dataset={record('toy_envs:Steady-v0')}"]
     status, out, err = rrl_command(*command, swept, "out=sweep")
     assert status == 1 and cause in out and "1 of 3 jobs did not finish" in err
@@ -165,6 +177,8 @@ def test_jobs_take_turns_on_the_gpus(monkeypatch):
     assert device_for_slot("cpu", 1) == "cpu"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (9, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
     assert [device_for_slot("auto", slot) for slot in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert (device_for_slot("cuda", 1), device_for_slot("cuda:0", 1), device_for_slot("cpu", 1)) == (
         "cuda:1",

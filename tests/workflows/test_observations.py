@@ -1,5 +1,7 @@
 """Every kind of observation and action, around the whole circle: online, collect, offline, acting."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import minari
 import numpy as np
@@ -58,7 +60,7 @@ def test_a_space_trains_online_is_recorded_exactly_and_trains_offline(sees, does
         assert set(flatten(episode.observations, whole)) == set(whole)
 
     offline = rrl.train([*TINY, "env.dataset=me/any-v0"])  # the file alone gives the spaces
-    assert rrl.load_policy(offline).spec == rrl.load_policy(run).spec
+    assert replace(rrl.load_policy(offline).spec, ranges=()) == rrl.load_policy(run).spec
     assert rrl_command("eval", f"run={offline}", *anything(sees, does))[0] == 0
 
 

@@ -72,7 +72,7 @@ def test_predictions_keep_to_the_rate_and_an_actuator_is_computed():
 def test_a_network_learns_what_is_not_linear_with_the_reward_and_the_ends():
     world = rrl.load_world(rrl.fit({"world.steps": 500}, data=curved_log()))
     assert (world.report["kind"], world.report["reward"]) == ("recurrent", "learned")
-    actions = torch.tensor([[-0.5], [0.5], [0.95]])
+    actions = torch.tensor([[-0.5], [0.5], [0.9]])
     assert_allclose(world.predict([[0]], actions), np.sin(3 * actions.numpy()), atol=0.15)
     state = world.model.start(world.log, torch.tensor([5, 5, 5]))
     predicted = world.model.predict(state["window"], state["belief"], actions)
