@@ -62,6 +62,7 @@ train:
   burn_in: null # auto: steps before those, which only warm up the recurrent hidden state
   threads: null # CPU threads; null is 1 for small tasks, else half the cores, up to 4
   precision: auto # float32 or bfloat16; auto uses bfloat16 for wide networks on a CPU that supports it
+  trace: true # on the CPU, replay the kernels of a built-in update without Python; the result is the same
   cuda_graph: false # replay each update as one CUDA graph; untested on GPUs
   stream: false # keep the data on the host and send each batch to the GPU; untested on GPUs
   log_every: 100 # updates between rows of metrics.jsonl

@@ -16,7 +16,7 @@ from rrl.core import UserError
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
 from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
-from rrl.nn import Actor, Critic, greedy_action, mlp, sample_actions
+from rrl.nn import Actor, Critic, encode, greedy_action, mlp, sample_actions
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
 INITIAL_TEMPERATURE = 0.1
@@ -90,16 +90,18 @@ class CQL(Learner[CQLConfig]):
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         config, mask = self.config, batch.mask
-        features = self.actor.encoder.encode(batch)  # [B, T+1, F]
+        features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
         pi = self.actor.head(features)  # [B, T+1, 2A]
-        history = self.critic.head.project(self.critic.encoder.encode(batch)[:, :-1])  # [2, B, T, W]
+        history = self.critic.head.project(critic_features[:, :-1])  # [2, B, T, W]
         actions, log_prob = sample_actions(pi, 1)  # [B, T+1, 1, A], [B, T+1, 1]
 
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
         weight = config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
         radius = MAX_RADIUS * (1 - self.behavior_error / DETERMINISTIC_ERROR).clamp(min=0) * (weight > 0)
         # Sampled actions stray to where the penalty has lowered Q, and would pull all of Q down with them.
-        target = self._target(batch, torch.where(weight > 0, greedy_action(pi[:, :, None]), actions)[:, 1:])
+        target = self._target(
+            batch, target_features, torch.where(weight > 0, greedy_action(pi[:, :, None]), actions)[:, 1:]
+        )
         penalize = self._exact_penalty if config.penalty == "exact" else self._sampled_penalty
         losses, metrics = penalty_terms(penalize(history, pi.detach(), q, batch, radius), self.lagrange, config)
         losses = {"td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q))} | losses
@@ -118,10 +120,10 @@ class CQL(Learner[CQLConfig]):
             metrics["imitation_weight"] = weight
         return losses, metrics
 
-    @torch.inference_mode()
-    def _target(self, batch: Batch, next_actions: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _target(self, batch: Batch, features: Tensor, next_actions: Tensor) -> Tensor:
         """`[B, T]`, from the lower twin at `next_actions` `[B, T, 1, A]`, with no entropy in the backup."""
-        next_value = self.target.head(self.target.encoder.encode(batch)[:, 1:], next_actions).amin(0).squeeze(-1)
+        next_value = self.target.head(features[:, 1:], next_actions).amin(0).squeeze(-1)
         return td_target(self.scaled_rewards(batch), batch.terminated, next_value, self.config.gamma)
 
     def _candidates(self, pi: Tensor, next_pi: Tensor, logged: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
@@ -153,7 +155,7 @@ class CQL(Learner[CQLConfig]):
         mask = batch.mask.flatten()
         steps = draw_steps(mask, math.ceil(SAMPLED_SHARE * len(mask)))
         history, q = (part.flatten(1, 2).index_select(1, steps) for part in (history, q))  # [2, S, W], [2, S]
-        with torch.inference_mode():
+        with torch.no_grad():
             now, later, logged = (part.flatten(0, 1)[steps] for part in (pi[:, :-1], pi[:, 1:], batch.actions))
             candidates, log_density = self._candidates(now, later, logged, radius)
             scores = self.critic.head.score(history, candidates) - log_density  # [2, S, 3n]
@@ -180,8 +182,8 @@ class DiscreteCQL(DQN):
         self.lagrange.keep_in_range()
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
-        all_q, choices = self.critic(batch), self.spec.choices  # [B, T+1, size]
-        td_losses, td_metrics = self.td_terms(batch, all_q)
+        (all_q, target_q), choices = self.q_values(batch), self.spec.choices  # [B, T+1, size]
+        td_losses, td_metrics = self.td_terms(batch, all_q, target_q)
         # The logsumexp over all combinations of branches is the sum of the branches' own.
         branches = choices.split(all_q[:, :-1]), choices.scores_at(all_q[:, :-1], batch.actions)
         penalty = masked_mean(torch.stack(list(map(cql_penalty, *branches))).sum(0), batch.mask)

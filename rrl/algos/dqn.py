@@ -11,7 +11,7 @@ from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import double_q_value, masked_mean, multi_step_target, td_loss
-from rrl.nn import Actor, QNetwork
+from rrl.nn import Actor, QNetwork, encode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,16 +40,21 @@ class DQN(Learner[Any]):
         polyak_update(self.target, self.critic, self.config.tau)
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
-        return self.td_terms(batch, self.critic(batch), self.config.n_step, self.config.td_lambda)
+        return self.td_terms(batch, *self.q_values(batch), self.config.n_step, self.config.td_lambda)
+
+    def q_values(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The critic's and the target network's, both `[B, T+1, size]`."""
+        features, target_features = encode(batch, self.critic, self.target)
+        return self.critic.outputs(features, batch), self.target.outputs(target_features, batch)
 
     def td_terms(
-        self, batch: Batch, all_q: Tensor, steps: int = 1, lam: float | None = None
+        self, batch: Batch, all_q: Tensor, target_q: Tensor, steps: int = 1, lam: float | None = None
     ) -> tuple[Scalars, Scalars]:
-        """From the critic's `all_q` `[B, T+1, size]`. An action's Q is the sum over its branches."""
+        """An action's Q is the sum over its branches."""
         choices, mask = self.spec.choices, batch.mask
         q = torch.stack(choices.scores_at(all_q[:, :-1], batch.actions)).sum(0)  # [B, T]
         with torch.no_grad():
-            branches = map(choices.split, (all_q[:, 1:], self.target(batch)[:, 1:]))
+            branches = map(choices.split, (all_q[:, 1:], target_q[:, 1:]))
             next_value = torch.stack(list(map(double_q_value, *branches))).sum(0)
             rewards = self.scaled_rewards(batch)
             target = multi_step_target(rewards, batch.terminated, next_value, mask, self.config.gamma, steps, lam)

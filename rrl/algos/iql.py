@@ -11,7 +11,7 @@ from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, cloning_losses, expectile_loss, masked_mean, masked_mse, td_loss, td_target
-from rrl.nn import Actor, Critic, mlp
+from rrl.nn import Actor, Critic, encode, mlp
 
 MAX_WEIGHT = 100.0
 FIT_ERROR = 0.05  # the share of the actions' variance that stays unexplained even for a deterministic policy
@@ -53,14 +53,14 @@ class IQL(Learner[IQLConfig]):
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         """Q is evaluated only at logged actions."""
         config, logged, mask = self.config, batch.actions[:, :, None], batch.mask
-        q = self.critic.head(self.critic.encoder.encode(batch)[:, :-1], logged).squeeze(-1)  # [2, B, T]
+        features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
+        q = self.critic.head(critic_features[:, :-1], logged).squeeze(-1)  # [2, B, T]
         with torch.no_grad():
-            target_features = self.target.encoder.encode(batch)  # [B, T+1, F]
             target_q = self.target.head(target_features[:, :-1], logged).amin(0).squeeze(-1)  # [B, T]
         value = self.value(target_features).squeeze(-1)  # [B, T+1]
         target = td_target(self.scaled_rewards(batch), batch.terminated, value[:, 1:].detach(), config.gamma)
 
-        features, advantage = self.actor.encoder.encode(batch)[:, :-1], target_q - value[:, :-1].detach()
+        features, advantage = features[:, :-1], target_q - value[:, :-1].detach()
         if config.standardize_advantages:
             # Where the history determines the action, an advantage is only the critic's noise.
             unexplained = (self.behavior_error / max(self.scales.action_variance, 1e-6) - FIT_ERROR).clamp(0, 1)

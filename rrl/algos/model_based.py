@@ -1,6 +1,7 @@
 """Clones the controller, then improves the clone by gradients through a world. docs/model_based.md gives the method."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from rrl.losses import ERROR_SMOOTHING, cloning_losses, imitation_weight, lambda
 from rrl.nn import Actor, greedy_action, mlp, no_autocast
 from rrl.nn.adam import Adam
 from rrl.nn.seeding import reseed
+from rrl.nn.trace import Traced
 from rrl.policy import Policy
 from rrl.world import paired
 from rrl.world.diagnostics import rollout_steps
@@ -112,9 +114,9 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
     def closeness(self) -> Tensor:
         return self.distrust() * imitation_weight(self.behavior_error, self.scales.action_variance)
 
-    def use_world(self, imagination: Imagination, report: dict[str, Any]) -> None:
-        self.report = report
-        self.improver = Improver(self, imagination, report["delay"])
+    def use_world(self, imagination: Imagination, report: dict[str, Any], traces: bool) -> None:
+        self.report, self.cloning_update = report, Traced(super().update, traces)
+        self.improver = Improver(self, imagination, report["delay"], traces)
 
     def begin_update(self, step: int) -> None:
         self.step = step
@@ -131,7 +133,7 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
 
     def update(self, batch: Batch) -> Scalars:
         if not self.improving:
-            return super().update(batch)
+            return self.cloning_update(batch)
         with no_autocast(batch.mask.device):  # rounding errors would add up along a rollout
             metrics = self.improver.update(moves_actor=self.step - self.config.clone_steps > CRITIC_WARM_UP)
         assert self.average
@@ -183,7 +185,7 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
 class Improver:
     """The part of the learner that depends on the world: a critic, the constraints' multipliers, and the episodes."""
 
-    def __init__(self, learner: ModelBased, imagination: Imagination, delay: int) -> None:
+    def __init__(self, learner: ModelBased, imagination: Imagination, delay: int, traces: bool) -> None:
         self.learner, self.imagination, config = learner, imagination, learner.config
         log, model = imagination.log, imagination.model
         least = STABLE_HORIZON if model.architecture.recurrent and not learner.report["unstable"] else 0
@@ -196,7 +198,7 @@ class Improver:
         self.steps, self.firsts = log.steps(), log.first[log.steps()].unique()
         self.episodes: Imagined | None = None
         self.clone_carry: Carry = {}
-        self.goes_on = torch.ones(ROWS, device=log.first.device)  # 1 for the episodes that went on at this update
+        self.updates = [Traced(partial(self._update, moves), traces) for moves in (False, True)]
 
         sample = log.steps()[log.baseline[log.steps()]][:: 1 + len(self.steps) // 100_000]
         frames = log.around(sample, -imagination.objective.lookback, 2)
@@ -218,13 +220,17 @@ class Improver:
         self.held = torch.tensor(unclear, device=log.first.device) if any(unclear) and config.caution else None
 
     def update(self, moves_actor: bool) -> Scalars:
+        return self.updates[moves_actor]()
+
+    def _update(self, moves_actor: bool) -> Scalars:
+        """It changes all state in place, so that it can be traced."""
         learner, imagination, gamma = self.learner, self.imagination, self.learner.config.gamma
-        episodes = self._with_restarts()
+        episodes, clone_carry, goes_on = self._with_restarts()
         is_network = imagination.model.architecture.recurrent
         with torch.set_grad_enabled(moves_actor):
             noise = learner.behavior_error.sqrt().clamp(max=MAX_ACTION_NOISE) if is_network else 0.0
             rollout = imagination.roll(learner.actor, episodes, self.horizon, noise, self.held)
-            rewards, metrics = self._cautious_rewards(rollout)
+            rewards, metrics = self._cautious_rewards(rollout, self._cloned_moves(rollout, clone_carry), goes_on)
             summaries, unit = imagination.summaries(rollout), 0.2 / (1 - gamma)  # the critic's outputs stay near 1
             next_values = unit * self.target(summaries[:, 1:])[..., 0]
             returns = lambda_returns(rewards, gamma * (1 - rollout.ends), next_values, 1 - 0.5 / self.horizon)
@@ -234,21 +240,26 @@ class Improver:
         self._descend(self.optimizers[1], value_loss)
         polyak_update(self.target, self.critic, TAU)
 
-        self.episodes = rollout.after.combine(Tensor.detach)
+        after = rollout.after.combine(Tensor.detach)
+        self.episodes = self.episodes.combine(Tensor.copy_, after) if self.episodes else after.combine(Tensor.clone)
         ended = torch.rand_like(rewards[:, 0]) > (1 - rollout.ends.detach()).prod(1)
         self.episodes.frame.copy_(torch.where(ended, imagination.log.last[self.episodes.frame], self.episodes.frame))
         metrics |= {"imagined_reward": rollout.rewards.mean(), "value_loss": value_loss}
         return {name: value.detach() for name, value in metrics.items()}
 
-    def _cautious_rewards(self, rollout: Rollout) -> tuple[Tensor, Scalars]:
+    @torch.no_grad()
+    def _cloned_moves(self, rollout: Rollout, carry: Carry) -> Tensor:
+        """`[B, H, A]`: what the clone would have done."""
+        clone, frames = self.learner.clone, self.learner.spec.prepare(rollout.observations)
+        features, carry = clone.encoder(frames, rollout.previous_actions, carry)
+        self.clone_carry = map_parts(Tensor.copy_, self.clone_carry or map_parts(torch.empty_like, carry), carry)
+        return greedy_action(clone.head(features))
+
+    def _cautious_rewards(self, rollout: Rollout, cloned: Tensor, goes_on: Tensor) -> tuple[Tensor, Scalars]:
         """`[B, H]`: standardised rewards, less the prices of uncertainty, of leaving the data and of constraints."""
         learner, model = self.learner, self.imagination.model
         disagreement = rollout.disagreement.square().mean(-1).sqrt()
         price = DISAGREEMENT_PRICE * (1 + learner.distrust()) * disagreement.sqrt() + RANGE_PRICE * rollout.overshoot
-        with torch.no_grad():
-            frames = learner.spec.prepare(rollout.observations)
-            features, self.clone_carry = learner.clone.encoder(frames, rollout.previous_actions, self.clone_carry)
-            cloned = greedy_action(learner.clone.head(features))
         distance = (rollout.moves - cloned).square().mean(-1)
         price = price + DISTANCE_PRICE * learner.closeness() * self.log_closeness.exp() * distance
         if self.held is not None:
@@ -261,23 +272,26 @@ class Improver:
             / (self.reach * learner.behavior_error)
             - 1
         )
-        self.log_closeness = (self.log_closeness + MULTIPLIER_RATE * excess.clamp(max=2)).clamp(0, 5)
+        self.log_closeness.add_(MULTIPLIER_RATE * excess.clamp(max=2)).clamp_(0, 5)
         rewards = (rollout.rewards - self.reward_shift) / model.reward_scale[1] - learner.config.caution * price
         metrics = {"disagreement": disagreement.mean(), "distance_from_clone": distance.mean()}
         if rollout.margins.shape[-1]:
             shortfall = (CONSTRAINT_MARGIN - rollout.margins / self.margin_std).relu()
             rewards = rewards - shortfall @ self.log_multipliers.exp()
             # A new episode may start in a logged state that breaks a constraint, whatever the policy does.
-            counted = self.goes_on + 1e-3
+            counted = goes_on + 1e-3
             broken = counted @ (rollout.margins < 0).float().mean(1) / counted.sum()
             allowed = ALLOWED_SHARE * self.logged_broken + 0.001
             step = MULTIPLIER_RATE * (broken / allowed - 1).clamp(max=1)
-            self.log_multipliers = (self.log_multipliers + step).clamp(-3, 4)
+            self.log_multipliers.add_(step).clamp_(-3, 4)
             metrics["constraints_broken"] = broken.mean()
         return rewards, metrics
 
-    def _with_restarts(self) -> Imagined:
-        """Most episodes go on from the last update, so that the policy meets the states that it drifts into."""
+    def _with_restarts(self) -> tuple[Imagined, Carry, Tensor]:
+        """The episodes, the clone's carry in them, and `[B]`, which is 1 for those that go on from the last update.
+
+        Most do, so that the policy meets the states that it drifts into.
+        """
         imagination, log = self.imagination, self.imagination.log
         chance = torch.rand(3, ROWS, device=log.first.device)
         cold = chance[0] < COLD_SHARE
@@ -294,9 +308,8 @@ class Improver:
             )
             new = self.episodes.combine(lambda old, fresh: select(goes_on, old, fresh), new)
             clone_carry = map_parts(lambda old, fresh: select(goes_on, old, fresh), self.clone_carry, clone_carry)
-            self.goes_on = goes_on.float()
-        self.clone_carry = clone_carry
-        return new
+            return new, clone_carry, goes_on.float()
+        return new, clone_carry, torch.ones_like(chance[2])
 
     @staticmethod
     def _descend(optimizer: Adam, loss: Tensor) -> None:

@@ -13,7 +13,7 @@ from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
 from rrl.config import ModelConfig
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, multi_step_target, td_loss, td_target
-from rrl.nn import Actor, Critic, sample_actions
+from rrl.nn import Actor, Critic, encode, sample_actions
 
 INITIAL_TEMPERATURE = 0.1
 
@@ -40,10 +40,11 @@ class SAC(Learner[SACConfig]):
         self.temperature.keep_in_range()
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
-        actions, log_prob = sample_actions(self.actor(batch), 1)  # [B, T+1, 1, A], [B, T+1, 1]
-        history = self.critic.head.project(self.critic.encoder.encode(batch)[:, :-1])  # [2, B, T, W]
+        features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
+        actions, log_prob = sample_actions(self.actor.head(features), 1)  # [B, T+1, 1, A], [B, T+1, 1]
+        history = self.critic.head.project(critic_features[:, :-1])  # [2, B, T, W]
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
-        target = self._target(batch, actions[:, 1:], log_prob[:, 1:, 0])
+        target = self._target(batch, target_features, actions[:, 1:], log_prob[:, 1:, 0])
 
         # The critic is frozen here, so that the actor's loss trains only the actor.
         value = self.critic.head.score(history, actions[:, :-1], frozen=True).amin(0).squeeze(-1)
@@ -56,10 +57,10 @@ class SAC(Learner[SACConfig]):
         return losses, {"q": masked_mean(q.mean(0), batch.mask), "entropy": entropy, "temperature": self.temperature()}
 
     @torch.no_grad()
-    def _target(self, batch: Batch, next_actions: Tensor, next_log_prob: Tensor) -> Tensor:
+    def _target(self, batch: Batch, features: Tensor, next_actions: Tensor, next_log_prob: Tensor) -> Tensor:
         """`[B, T]`, from the lower twin at `next_actions` `[B, T, 1, A]`."""
         config, ended = self.config, batch.terminated
-        next_value = self.target.head(self.target.encoder.encode(batch)[:, 1:], next_actions).amin(0).squeeze(-1)
+        next_value = self.target.head(features[:, 1:], next_actions).amin(0).squeeze(-1)
         # The next step's entropy bonus is added to the reward, so that an n-step return counts every step's bonus.
         rewards = td_target(self.scaled_rewards(batch), ended, -self.temperature() * next_log_prob, config.gamma)
         return multi_step_target(rewards, ended, next_value, batch.mask, config.gamma, config.n_step, config.td_lambda)

@@ -11,7 +11,7 @@ from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
-from rrl.nn import Actor, Critic, action_std, greedy_action, mlp
+from rrl.nn import Actor, Critic, action_std, encode, greedy_action, mlp
 
 NOISE, NOISE_LIMIT = 0.2, 0.5  # target policy smoothing, on actions within ±1
 
@@ -54,12 +54,12 @@ class TD3BC(Learner[TD3BCConfig]):
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         config, mask = self.config, batch.mask
-        features = self.actor.encoder.encode(batch)  # [B, T+1, F]
+        features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
         pi = self.actor.head(features)
         actions, predicted = greedy_action(pi), self.behavior(features.detach()).tanh()  # [B, T+1, A]
-        history = self.critic.head.project(self.critic.encoder.encode(batch)[:, :-1])  # [2, B, T, W]
+        history = self.critic.head.project(critic_features[:, :-1])  # [2, B, T, W]
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
-        target = self._target(batch, actions[:, 1:], predicted[:, 1:])
+        target = self._target(batch, target_features, actions[:, 1:], predicted[:, 1:])
 
         # The critic is frozen here, so that the actor's loss trains only the actor.
         value = self.critic.head.score(history, actions[:, :-1, None], frozen=True).amin(0).squeeze(-1)
@@ -80,11 +80,11 @@ class TD3BC(Learner[TD3BCConfig]):
         return losses, {"q": masked_mean(q.mean(0), mask), "imitation_weight": weight}
 
     @torch.no_grad()
-    def _target(self, batch: Batch, next_actions: Tensor, next_predicted: Tensor) -> Tensor:
+    def _target(self, batch: Batch, features: Tensor, next_actions: Tensor, next_predicted: Tensor) -> Tensor:
         """`[B, T]`, from the lower twin near `next_actions` `[B, T, A]`, less their distance from the behaviour's."""
         noise = (NOISE * torch.randn_like(next_actions[:, :, None])).clamp(-NOISE_LIMIT, NOISE_LIMIT)
         noisy = (next_actions[:, :, None] + noise).clamp(-1, 1)  # [B, T, 1, A]
-        next_value = self.target.head(self.target.encoder.encode(batch)[:, 1:], noisy).amin(0).squeeze(-1)
+        next_value = self.target.head(features[:, 1:], noisy).amin(0).squeeze(-1)
         next_value = next_value - self.config.target_penalty * (next_actions - next_predicted).square().mean(-1)
         return td_target(self.scaled_rewards(batch), batch.terminated, next_value, self.config.gamma)
 

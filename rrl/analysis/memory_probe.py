@@ -13,6 +13,7 @@ from rrl.data import Batch, Episodes, Scales, Spec, measure_scales
 from rrl.data.replay import ReplayBuffer
 from rrl.nn import INPUT_LIMIT, HistoryEncoder, OneHot, mlp
 from rrl.nn.memory.mlp import MLPConfig
+from rrl.nn.trace import Traced
 
 UPDATES, CHECK_EVERY, LEARNING_RATE = 600, 50, 5e-3
 BATCH_SIZE, SEQ_LEN, BURN_IN, SHORT_EPISODE = 32, 8, 8, 32
@@ -67,19 +68,23 @@ def probe_memory(episodes: Episodes, spec: Spec) -> dict[str, Errors]:
     networks = [_Predictor(spec, scales, has_memory, truths[0].shape[-1]) for has_memory in (False, True)]
     optimizer = adam([(network, LEARNING_RATE) for network in networks])
 
-    def squared_errors(batch: Batch, targets: list[Tensor]) -> Tensor:
+    def squared_errors(batch: Batch, *targets: Tensor) -> Tensor:
         """`[2, 3]`: the summed squared error of each network on each target."""
         results = (zip(network(batch, targets[-1]), targets, strict=True) for network in networks)
-        return torch.stack([torch.stack([(a - b)[batch.mask].square().sum() for a, b in pairs]) for pairs in results])
+        errors = [torch.stack([(a - b).square().sum(-1) for a, b in pairs]) for pairs in results]  # [3, B, T]
+        return torch.stack(errors).where(batch.mask, 0.0).sum((2, 3))
 
+    def learn() -> None:
+        batch, targets = example(replay)
+        gradient_step(optimizer, {"errors": (squared_errors(batch, *targets) / variances.clamp(min=1)).sum()})
+
+    update, test = Traced(learn, enabled=bool(seq_len)), Traced(torch.no_grad()(squared_errors))
     best = variances.expand(2, -1)  # early stopping for each target, starting from the error of predicting the mean
     for step in trange(1, UPDATES + 1, desc="Testing whether memory helps", unit="update", leave=False, disable=None):
-        gradient_step(optimizer, {"errors": (squared_errors(*example(replay)) / variances.clamp(min=1)).sum()})
-        for group in optimizer.param_groups:
-            group["lr"] = LEARNING_RATE * (1 - step / UPDATES)
+        update()
+        optimizer.set_learning_rate(LEARNING_RATE * (1 - step / UPDATES))
         if step % CHECK_EVERY == 0:
-            with torch.no_grad():
-                best = best.fmin(torch.stack([squared_errors(*test) for test in tests]).sum(0))
+            best = best.fmin(torch.stack([test(batch, *targets).clone() for batch, targets in tests]).sum(0))
     shares = zip(TARGETS, (best / variances).T.tolist(), variances / len(truths[0]), strict=True)
     return {target: Errors(*pair) for target, pair, variance in shares if variance > 1e-6}
 

@@ -10,7 +10,7 @@ from rrl.workflows import resume
 # None of these changes what is learned, beyond its rounding. env.dataset is for a file that has moved.
 KEYS = (
     *("run", "plugins", "device", "env.dataset", "env.vectorization", "train.steps", "train.env_steps"),
-    *("train.threads", "train.precision", "train.cuda_graph", "train.stream", "train.log_every"),
+    *("train.threads", "train.precision", "train.trace", "train.cuda_graph", "train.stream", "train.log_every"),
     *("train.checkpoint_every", "eval.method", "eval.updates", "eval.every", "eval.episodes", "eval.num_envs"),
 )
 

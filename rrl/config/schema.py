@@ -31,6 +31,7 @@ class TrainConfig(Section):
     env_steps: int | None = setting(None, at_least=1)
     init_from: str | None = None
     precision: str = setting("float32", choices=("auto", "float32", "bfloat16"))
+    trace: bool = True
     cuda_graph: bool = False
     stream: bool = False
 

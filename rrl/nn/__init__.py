@@ -3,4 +3,4 @@
 from rrl.nn.encoder import INPUT_LIMIT, HistoryEncoder, OneHot, encoders_in
 from rrl.nn.heads import action_std, deterministic_action, greedy_action, mlp, no_autocast, only_allowed, sample_actions
 from rrl.nn.memory import Memory, TorchRNN, register_memory
-from rrl.nn.networks import Actor, Critic, PureNetwork, QNetwork
+from rrl.nn.networks import Actor, Critic, PureNetwork, QNetwork, encode

@@ -19,6 +19,11 @@ class Adam:
         self.parameters: list[Tensor] = [parameter for group in self.param_groups for parameter in group["params"]]
         self.weight_decay, self.state = weight_decay, dict[Tensor, dict[str, Tensor]]()
 
+    def set_learning_rate(self, rate: float) -> None:
+        """For all groups. The rate becomes a tensor on the CPU, so that a replayed update sees it change."""
+        for group in self.param_groups:
+            group["lr"] = torch.as_tensor(group["lr"], dtype=torch.float64).fill_(rate)
+
     def zero_grad(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None

@@ -1,10 +1,10 @@
 """The history encoder: from frames to one feature vector a step, for learning and acting alike."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
 
 from rrl.config import ModelConfig
 from rrl.core.observations import Shape, named_parts
@@ -111,30 +111,34 @@ class HistoryEncoder(nn.Module):
         `previous_actions` `[*batch, T, *action]` led to the frames, and `first` `[*batch, T]` marks
         frames that start an episode. The batch shape is the carry's.
         """
-        batch_shape, shapes, given = carry["started"].shape, named_parts(self.spec.frame_shape), named_parts(frames)
+        batch_shape = carry["started"].shape
         rows, steps = math.prod(batch_shape), previous_actions.shape[len(batch_shape)]
+        first = None if first is None else first.reshape(rows, steps)
+        x, numbers = self._inputs(frames, previous_actions, carry, first)
+        y, memory = self.memory(x, carry["memory"].reshape(rows, *self.memory.carry_shape), first)
+        features = torch.cat([x, y], -1).reshape(*batch_shape, steps, self.output_size)
+        memory, frame = memory.reshape(carry["memory"].shape), numbers[:, -1].reshape(carry["frame"].shape)
+        return features, {"memory": memory, "frame": frame, "started": torch.ones_like(carry["started"])}
+
+    def _inputs(self, frames: Frames, actions: Tensor, carry: Carry, first: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The memory's input `[B, T, inputs]`, and the frames' numbers `[B, T, state_size]`. B is the flat batch."""
+        batch_shape, shapes, given = carry["started"].shape, named_parts(self.spec.frame_shape), named_parts(frames)
+        rows, steps = math.prod(batch_shape), actions.shape[len(batch_shape)]
         for name, shape in shapes.items():
             if given[name].shape != (*batch_shape, steps, *shape):
                 wanted = f"[*{list(batch_shape)}, T, *{list(shape)}]"
                 raise ValueError(f"Expected {name or 'frames'} {wanted}, got {list(given[name].shape)}.")
         flat = self._numbers(frames, rows, steps)
-        first = None if first is None else first.reshape(rows, steps)
-
         inputs = [(flat - self.frame_mean) / self.frame_std]
         if self.uses_previous_step:
             is_start = ~carry["started"].reshape(rows, 1) & (torch.arange(steps, device=flat.device) == 0)
             is_start = (is_start if first is None else is_start | first)[..., None]
-            past = self._previous_step(flat, carry["frame"], previous_actions)
+            past = self._previous_step(flat, carry["frame"], actions)
             inputs += [torch.where(is_start, 0.0, past), is_start.to(flat.dtype)]
         for name, encoder in zip(self.spec.labels | self.spec.images, self.parts, strict=True):
             vectors = encoder(given[name].reshape(rows * steps, *shapes[name]))
             inputs.append(vectors.reshape(rows, steps, -1).to(flat.dtype))
-        x = torch.cat(inputs, -1).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-
-        y, memory = self.memory(x, carry["memory"].reshape(rows, *self.memory.carry_shape), first)
-        features = torch.cat([x, y], -1).reshape(*batch_shape, steps, self.output_size)
-        memory, frame = memory.reshape(carry["memory"].shape), flat[:, -1].reshape(carry["frame"].shape)
-        return features, {"memory": memory, "frame": frame, "started": torch.ones_like(carry["started"])}
+        return torch.cat(inputs, -1).clamp(-INPUT_LIMIT, INPUT_LIMIT), flat
 
     def _numbers(self, frames: Frames, *leading: int) -> Tensor:
         """The numeric entries of all parts (not labels or images), as `[*leading, state_size]`."""
@@ -156,14 +160,24 @@ class HistoryEncoder(nn.Module):
 
     def encode(self, batch: Batch) -> Tensor:
         """`[B, T+1, output_size]`: the features of the trained steps and their successors, without the burn-in."""
+        return self.encode_with((), batch)[0]
+
+    def encode_with(self, others: Sequence["HistoryEncoder"], batch: Batch) -> list[Tensor]:
+        """What `encode` gives for this encoder and for `others` of the same model and scales, for less work.
+
+        List target networks last.
+        """
+        if others and self.spec.images:  # each has convolutions of its own
+            return [it.encode(batch) for it in (self, *others)]
         rows, steps = batch.mask.shape
         before = {"frame": self._numbers(batch.previous_frame, rows), "started": batch.started}
-        carry = self.initial_carry(rows) | before
-        features, _ = self(batch.observations, batch.previous_actions, carry)
-        if features.shape[1] == steps + 1:
+        x = self._inputs(batch.observations, batch.previous_actions, before, None)[0]
+        features = [torch.cat([x, y], -1) for y in self.memory.run_with([it.memory for it in others], x)]
+        if x.shape[1] == steps + 1:
             return features
-        places = torch.arange(features.shape[:2].numel(), device=features.device).view(rows, -1)[:, : steps + 1]
-        return embedding(places + batch.burn_in[:, None], features.flatten(0, 1))
+        places = torch.arange(x.shape[:2].numel(), device=x.device).view(rows, -1)[:, : steps + 1]
+        places = (places + batch.burn_in[:, None]).flatten()
+        return [it.flatten(0, 1).index_select(0, places).unflatten(0, (rows, -1)) for it in features]
 
 
 def encoders_in(network: nn.Module) -> list[HistoryEncoder]:

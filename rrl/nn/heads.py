@@ -4,14 +4,17 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn.functional import layer_norm, softplus
 
 from rrl.data import ContinuousActions, Spec
 
 LOG_STD_RANGE = (-5.0, 1.0)
+NORM_EPSILON = 1e-5  # as in torch's LayerNorm
 FORBIDDEN = -1e9  # finite, so that padding gives no NaN gradients
 CACHED_BYTES = 1 << 21  # actions are scored in blocks whose activations in one layer fit in the CPU's cache
 
@@ -78,6 +81,25 @@ def sample_actions(output: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return raw.tanh(), log_density.sum(-1)
 
 
+class NormalizedRelu(torch.autograd.Function):
+    """`relu(layer_norm(x))` for an `x` `[..., W]` whose rows have a mean of zero. It is twice as fast on the CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        scale = torch.addcmul(x.new_full((), NORM_EPSILON), length, length, value=1 / x.shape[-1]).rsqrt_()
+        ctx.save_for_backward(x, scale, output := (x * scale).relu_())
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        x, scale, output = ctx.saved_tensors
+        passed, only_input = torch.ops.aten.threshold_backward(gradient, output, 0), [True, False, False]
+        moments = torch.zeros_like(scale), scale
+        return torch.ops.aten.native_layer_norm_backward(passed, x, x.shape[-1:], *moments, None, None, only_input)[0]
+
+
 class TwinQ(nn.Module):
     """Two independent Q heads, with their weights stacked so that a layer is one batched product.
 
@@ -100,7 +122,9 @@ class TwinQ(nn.Module):
     def project(self, features: Tensor) -> Tensor:
         """The features' term `[2, *steps, W]` of the first layer, which several calls of `score` can share."""
         rows = features.reshape(1, -1, self.feature_size).expand(2, -1, -1)
-        history = torch.baddbmm(self.biases[0], rows, self.weights[0][:, : self.feature_size])
+        history = torch.baddbmm(
+            self._centered(self.biases[0]), rows, self._centered(self.weights[0])[:, : self.feature_size]
+        )
         return history.reshape(2, *features.shape[:-1], -1)
 
     def score(self, history: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
@@ -114,8 +138,9 @@ class TwinQ(nn.Module):
         history, *layers = (part.detach() if frozen else part for part in (history, *self.weights, *self.biases))
         weights, biases = layers[: len(self.weights)], layers[len(self.weights) :]
         # Under autocast `history` has the low precision; the casts are made once for all blocks.
-        hidden = [(w.to(history.dtype), b.to(history.dtype)) for w, b in zip(weights[1:-1], biases[1:-1], strict=True)]
-        of_action, last = weights[0][:, self.feature_size :].to(history.dtype), weights[-1].squeeze(-1)
+        inner = weights[0][:, self.feature_size :], *weights[1:-1], *biases[1:-1]
+        of_action, *hidden = (self._centered(part).to(history.dtype) for part in inner)
+        depth, last = len(hidden) // 2, weights[-1].squeeze(-1)
         history = history.reshape(2, -1, history.shape[-1])
         actions = self.actions.snap(actions)  # Q is learned at whole choices, and means nothing between them
         actions = actions.to(history.dtype).expand(2, *steps, count, size).reshape(2, -1, count, size)
@@ -123,7 +148,7 @@ class TwinQ(nn.Module):
         def block(history: Tensor, actions: Tensor) -> Tensor:
             x = torch.bmm(actions.flatten(1, 2), of_action).unflatten(1, (-1, count))
             x = (x + history[:, :, None]).flatten(1, 2)
-            for weight, bias in hidden:
+            for weight, bias in zip(hidden[:depth], hidden[depth:], strict=True):
                 x = torch.baddbmm(bias, self._activate(x), weight)
             # Twin by twin: the backward pass of a batched product with one column is eight times as slow.
             return torch.stack(list(map(torch.mv, self._activate(x).to(last.dtype), last)))
@@ -136,5 +161,11 @@ class TwinQ(nn.Module):
                 q = torch.cat(list(map(block, history.split(per_block, 1), actions.split(per_block, 1))), -1)
         return (q + biases[-1][:, 0]).reshape(2, *steps, count)
 
+    def _centered(self, weight: Tensor) -> Tensor:
+        """LayerNorm removes each row's mean, which is cheaper to remove from the weights. Its gradient is zero."""
+        return weight - weight.detach().mean(-1, keepdim=True) if self.normalise else weight
+
     def _activate(self, x: Tensor) -> Tensor:
+        if self.normalise and x.is_cpu and x.dtype != torch.bfloat16:
+            return NormalizedRelu.apply(x)
         return (layer_norm(x, x.shape[-1:]) if self.normalise else x).relu_()

@@ -17,6 +17,11 @@ class Recurrent(nn.Module):
         return [(self.encoder, lr * memory_scale), (self.head, lr)]
 
 
+def encode(batch: Batch, *networks: Recurrent) -> list[Tensor]:
+    """The features `[B, T+1, F]` of each of a learner's `networks`. List target networks last."""
+    return networks[0].encoder.encode_with([it.encoder for it in networks[1:]], batch)
+
+
 class Actor(Recurrent):
     """The network that acts. Its head gives a score for each discrete action, or a Gaussian's `2A` parameters."""
 
@@ -28,7 +33,10 @@ class Actor(Recurrent):
 
     def forward(self, batch: Batch) -> Tensor:
         """`[B, T+1, outputs]`. Actions that the data's masks forbid get a very low score."""
-        return only_allowed(self.head(self.encoder.encode(batch)), batch.allowed)
+        return self.outputs(self.encoder.encode(batch), batch)
+
+    def outputs(self, features: Tensor, batch: Batch) -> Tensor:
+        return only_allowed(self.head(features), batch.allowed)
 
 
 class QNetwork(Actor):

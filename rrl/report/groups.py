@@ -21,7 +21,7 @@ TASK_KEYS = ("env.dataset", "env.id")
 # These settings say where a run was made and how it was monitored. They do not split groups.
 IGNORED_KEYS = (
     *("seed", "out", "device", "logger.", "env.vectorization", "env.observe_sets.", "model.state_shape"),
-    *("train.threads", "train.log_every", "train.checkpoint_every", "train.cuda_graph", "train.stream"),
+    *("train.threads", "train.log_every", "train.checkpoint_every", "train.trace", "train.cuda_graph", "train.stream"),
     *("eval.every", "eval.num_envs", "plugins"),
 )
 # These settings change the defaults of others, so they are preferred for naming a group.

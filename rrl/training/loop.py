@@ -17,6 +17,7 @@ from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.core import DivergedError, Interrupted, cause_of
 from rrl.data import Batch, Scalars
+from rrl.nn.trace import Traced
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
 from rrl.runs.curves import draw_curves
 from rrl.training import ranks, updater
@@ -72,6 +73,8 @@ class Loop:
         self.update: Callable[[Batch], Scalars] = partial(updater.autocast_update, learner, precision=self.precision)
         if config.train.cuda_graph and task.device.type == "cuda":
             self.update = updater.GraphedUpdate(learner, self.precision, task.device)
+        elif updater.can_trace(config, task.device) and config.train.slice_steps and not config.algo.needs_world:
+            self.update = Traced(self.update)
         ranks.broadcast(learner.state_dict().values())
 
     def restore(self, checkpoint: dict[str, Any]) -> None:

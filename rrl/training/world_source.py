@@ -14,6 +14,7 @@ from rrl.data.replay import ReplayBuffer
 from rrl.nn.seeding import seeded
 from rrl.training.batch_source import BatchSource
 from rrl.training.task import Task
+from rrl.training.updater import can_trace
 from rrl.training.world_fit import fit_in, has_world, logged, open_world
 from rrl.world.imagine import Imagination
 from rrl.world.objective import Objective
@@ -59,7 +60,8 @@ class WorldSource(BatchSource):
         if objective.ignored:
             warn(f"The world cannot compute {format_names(objective.ignored)}, so training ignores it.")
         with seeded(task.device, self.config.seed):
-            self.learner.use_world(Imagination(world.model.to(task.device), logged(task), objective), world.report)
+            imagination = Imagination(world.model.to(task.device), logged(task), objective)
+            self.learner.use_world(imagination, world.report, can_trace(self.config, task.device))
         return world.report
 
     def before_update(self, step: int) -> None:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from rrl.nn.stacked_rnn import StackedGRU
+
 LOG_STD_RANGE = (-5.0, 1.0)
 
 
@@ -23,6 +25,8 @@ class RecurrentEnsemble(nn.Module):
     def beliefs(self, inputs: Tensor, belief: Tensor | None = None) -> Tensor:
         """`[B, T, inputs + memory_size]`: `inputs` `[B, T, inputs]` beside the memory, which goes on from `belief`."""
         carry = None if belief is None else belief[None, :, -self.memory_size :].contiguous()
+        if inputs.is_cpu and inputs.shape[1] > 1 and not torch.is_autocast_enabled("cpu"):
+            return torch.cat([inputs, StackedGRU.apply(inputs[None], carry, *self.memory.parameters())[0]], -1)
         return torch.cat([inputs, self.memory(inputs, carry)[0]], -1)
 
     def forward(self, beliefs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:

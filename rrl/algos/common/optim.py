@@ -39,7 +39,7 @@ def frozen_copy(network: Module) -> Module:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def polyak_update(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
     """Move the target's weights a fraction `tau` of the way to the online network's."""
     for target_weight, weight in zip(target.parameters(), online.parameters(), strict=True):

@@ -9,8 +9,11 @@ from rrl.world.imagine import Imagination
 class WorldLearner(Learner[ConfigType]):
     """The world is fitted after the learner is built, so whatever depends on it is not in `state_dict`."""
 
-    def use_world(self, imagination: Imagination, report: dict[str, Any]) -> None:
-        """Called before the first update, and after a run is resumed. `report` is what `rrl fit` prints."""
+    def use_world(self, imagination: Imagination, report: dict[str, Any], traces: bool) -> None:
+        """Called before the first update, and after a run is resumed. `report` is what `rrl fit` prints.
+
+        `traces` says whether the updates may be `Traced`.
+        """
         raise NotImplementedError
 
     def begin_update(self, step: int) -> None:

@@ -18,6 +18,7 @@ from rrl.data import measure_scales
 from rrl.data.replay import ReplayBuffer
 from rrl.evaluation.compare.players import WARM_UP, Arena, Played, Player, Stretches
 from rrl.evaluation.compare.verdict import ENOUGH_STEPS, Estimate, is_broken_more_often, judge, too_short
+from rrl.nn.trace import Traced
 from rrl.policy import Policy, load_policy
 from rrl.training import Task, seeded
 from rrl.training.world_fit import fit_in, fit_key, has_world, logged
@@ -102,9 +103,10 @@ class WorldJudge:
                 None if dataset.baseline is None else torch.as_tensor(dataset.baseline, device=task.device)
             )
             updates = min(CLONE_UPDATES, 1 + CLONE_EPOCHS * len(dataset.episodes.rewards) // 256)
+            update = Traced(learner.update, task.device.type == "cpu")
             for _ in trange(updates, desc="Cloning the baseline", unit="update", leave=False, disable=None):
                 check_stop()
-                learner.update(replay.sample(32))
+                update(replay.sample(32))
             learner.policy().save(path)
         return load_policy(path)
 

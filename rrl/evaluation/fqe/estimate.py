@@ -94,8 +94,7 @@ class Fitting:
         """One cycle of the learning rate. Returns `[FQE_READINGS, 1 + RESAMPLES]` readings of the value."""
         readings: list[np.ndarray] = []
         for step in trange(1, updates + 1, desc="Fitting Q", unit="update", leave=False, disable=None):
-            for group in self.fit.optimizer.param_groups:
-                group["lr"] = LEARNING_RATE * min(1, (1 - (step - 1) / updates) / DECAY_SHARE)
+            self.fit.optimizer.set_learning_rate(LEARNING_RATE * min(1, (1 - (step - 1) / updates) / DECAY_SHARE))
             slices = self.replay.draw(self.settings.rows)
             times = torch.minimum(slices.start + torch.arange(slices.seq_len, device=self.time.device), slices.stop - 1)
             baseline = self.baseline[self.replay.episodes[slices.episode, :1] + times]

@@ -11,6 +11,8 @@ from rrl.config import ModelConfig
 from rrl.data import Batch, Episodes, Scales, Spec, measure_scales
 from rrl.losses import masked_mean, multi_step_target, td_loss
 from rrl.nn import HistoryEncoder, mlp
+from rrl.nn.trace import Traced
+from rrl.registry import MEMORIES
 
 RESAMPLES = 8  # extra outputs of Q for the bootstrap, each trained with its own random weights on the episodes
 LEARNING_RATE, TAU, N_STEP, REWARD_SCALE, MIN_LOG_STD = 1e-3, 0.1, 8, 0.1, -3.0
@@ -58,19 +60,21 @@ class FQE(nn.Module):
         self.behavior_policy = mlp(self.values.encoder.output_size, model.head_sizes[:1], outputs)
         self.to(device)
         self.optimizer = adam([(self.values, LEARNING_RATE), (self.behavior_policy, LEARNING_RATE)])
+        self.update = Traced(self._update, device.type == "cpu" and not MEMORIES.plugin_of(model.name))
 
     def in_user_units(self, value: Tensor) -> Tensor:
         return value.clamp(self.low, self.high).double() * self.unit + self.offset
 
-    def update(self, batch: Batch, chosen: Tensor, weights: Tensor, baseline: Tensor) -> None:
+    def _update(self, batch: Batch, chosen: Tensor, weights: Tensor, baseline: Tensor) -> None:
         """`chosen` `[B, T+1, *action]`: the policy's actions. `weights` `[1 + RESAMPLES, B]`: bootstrap weights.
 
         `baseline` `[B, T]` marks the steps of the behaviour whose value is wanted.
         """
         baseline = baseline & batch.mask
-        features = self.values.encoder.encode(batch)[:, :-1]
+        features, later = self.values.encoder.encode_with([self.target.encoder], batch)
+        features = features[:, :-1]
         with torch.no_grad():
-            later, rewards = self.target.encoder.encode(batch)[:, 1:], (batch.rewards - self.shift) / self.unit
+            later, rewards = later[:, 1:], (batch.rewards - self.shift) / self.unit
             # Multi-step targets are valid for as long as the logged actions are those that the policy would take.
             agrees = (chosen[:, :-1] == batch.actions).reshape(*rewards.shape, -1).all(-1) & batch.mask
             next_q = self.target.q(later, chosen[:, 1:]).clamp(self.low, self.high)

@@ -1,6 +1,8 @@
 """The interface of a memory, whose recurrent hidden state is called the carry. Each file here defines one memory."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +47,10 @@ class Memory(nn.Module):
             outputs.append(output)
         return torch.stack(outputs, 1), carry
 
+    def run_with(self, others: Sequence["Memory"], x: Tensor) -> Sequence[Tensor]:
+        """The outputs of this memory and of `others` like it, which all read `x` from their initial carry."""
+        return [it(x, it.initial_carry().expand(len(x), *it.carry_shape).clone())[0] for it in (self, *others)]
+
 
 def register_memory(name: str, memory: type[Memory], config: type[ModelConfig] = ModelConfig) -> None:
     """Make `model=name` available. `config` is a frozen dataclass with the memory's own keys and their defaults."""
@@ -65,6 +71,19 @@ class TorchRNN(Memory):
     def cell(self, from_input: Tensor, from_hidden: Tensor, carry: Tensor) -> Tensor:
         """One layer's next carry `[B, states, H]`, from the input's and the state's gate terms `[B, gates * H]`."""
         raise NotImplementedError
+
+    def stacked(self, x: Tensor, count: int) -> Any:
+        """The function of `rrl.nn.stacked_rnn` for `count` such memories on `x`, or None if it is no faster."""
+        return None
+
+    def run_with(self, others: Sequence[Memory], x: Tensor) -> Sequence[Tensor]:
+        memories: Any = (self, *others)
+        if not x.is_cpu or torch.is_autocast_enabled("cpu") or not (function := self.stacked(x, len(memories))):
+            return super().run_with(others, x)
+        x = x[None]
+        for layer in zip(*(it.rnn.all_weights for it in memories), strict=True):
+            x = function.apply(x, None, *(weight for weights in layer for weight in weights))
+        return [y if it.rnn.weight_hh_l0.requires_grad else y.detach() for it, y in zip(memories, x, strict=True)]
 
     def forward(self, x: Tensor, carry: Tensor, first: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if first is None:

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from rrl.config import ModelConfig
 from rrl.nn import TorchRNN, register_memory
+from rrl.nn.stacked_rnn import StackedGRU
 
 
 class GRU(TorchRNN):
@@ -13,6 +14,9 @@ class GRU(TorchRNN):
     def fused(self, x: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         y, hidden = self.rnn(x, carry[0])
         return y, hidden[None]
+
+    def stacked(self, x: Tensor, count: int) -> type[StackedGRU]:
+        return StackedGRU  # torch has no fused GRU for the CPU
 
     def cell(self, from_input: Tensor, from_hidden: Tensor, carry: Tensor) -> Tensor:
         (reset_x, update_x, new_x), (reset_h, update_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)

@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 from rrl.config import ModelConfig
 from rrl.nn import TorchRNN, register_memory
+from rrl.nn.stacked_rnn import StackedLSTM
+
+MIN_STACKED_UNITS = 2048  # in a step, over all rows; with fewer, torch's fused kernel is faster
 
 
 class LSTM(TorchRNN):
@@ -14,6 +17,9 @@ class LSTM(TorchRNN):
     def fused(self, x: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
         y, (hidden, cell) = self.rnn(x, (carry[0], carry[1]))
         return y, torch.stack([hidden, cell])
+
+    def stacked(self, x: Tensor, count: int) -> type[StackedLSTM] | None:
+        return StackedLSTM if count * len(x) * self.output_size >= MIN_STACKED_UNITS else None
 
     def cell(self, from_input: Tensor, from_hidden: Tensor, carry: Tensor) -> Tensor:
         input_gate, forget_gate, candidate, output_gate = (from_input + from_hidden).chunk(4, -1)

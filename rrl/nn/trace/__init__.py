@@ -1,0 +1,64 @@
+"""Repeats a function's kernels without Python, autograd or allocations, as a CUDA graph does on a GPU.
+
+docs/performance.md says when that applies.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from rrl.data import Batch
+from rrl.nn.heads import no_autocast
+from rrl.nn.trace.record import Recording, leaves, map_leaves
+from rrl.nn.trace.replay import Replay
+
+PLAIN_CALLS = 10  # come first, so that the optimiser's state exists, and so that a very short run records nothing
+
+Result = TypeVar("Result")
+
+
+class Traced(Generic[Result]):
+    """Calls `function`, which must work on CPU tensors, and keep all its state in tensors that it changes in place.
+
+    Two calls in a row are recorded. Only if they are the same, and read no tensor's value, do later calls with the same
+    shapes replay them. The tensors that a replay returns are overwritten by the next one.
+    """
+
+    def __init__(self, function: Callable[..., Result], enabled: bool = True) -> None:
+        self.function, self.enabled, self.calls = function, enabled, 0
+        self.inputs: list[Any] = []
+        self.first: Any = None
+        self.replay: Replay | None = None
+
+    def __call__(self, *arguments: Tensor | Batch) -> Result:
+        self.calls += 1
+        if not self.enabled or self.calls <= PLAIN_CALLS or not self._take(arguments):
+            return self.function(*arguments)
+        if self.replay:
+            with no_autocast(torch.device("cpu")):  # the recording has the casts
+                return cast(Result, self.replay())
+        with Recording() as recording:
+            result = self.function(*self.inputs)
+        seen = recording.steps, map_leaves(Tensor, recording.place, result)
+        if recording.can_replay and seen == self.first:
+            self.replay = Replay(recording, seen[1])
+        self.enabled = recording.can_replay and (self.first is None or self.replay is not None)
+        self.first = None if self.first else seen
+        return result
+
+    def _take(self, arguments: tuple[Tensor | Batch, ...]) -> bool:
+        """Copies the `arguments` to the tensors that the recording reads. False if their shapes differ."""
+        if not self.inputs:
+            self.inputs = [Batch.combine(Tensor.clone, it) if isinstance(it, Batch) else it.clone() for it in arguments]
+        pairs = list(zip(_tensors(self.inputs), _tensors(arguments), strict=True))
+        if any(own.shape != given.shape for own, given in pairs):
+            return False
+        for own, given in pairs:
+            own.copy_(given)
+        return True
+
+
+def _tensors(arguments: Any) -> list[Tensor]:
+    return leaves(Tensor, [vars(it) if isinstance(it, Batch) else it for it in arguments])
