@@ -114,6 +114,9 @@ def _run_and_bind(step: Step, args: list[Any], kwargs: dict[str, Any], results: 
         call = partial(getattr(torch, name), *args, None, **kwargs, out=results[0])
     elif name in ("threshold_backward", "tanh_backward", "sigmoid_backward", "silu_backward"):
         call = partial(step.operator.overloadpacket.grad_input, *args, grad_input=results[0])
+    elif name in ("select_backward", "slice_backward"):
+        part = getattr(torch.ops.aten, name.removesuffix("_backward"))(results[0], *args[2:])
+        call = partial(_zero_except, results[0], part, args[0])
     elif isinstance(function := getattr(torch, name, None), BuiltinFunctionType) and len(results) < 2:
         call = partial(function, *args, **kwargs, **({"out": results[0]} if results else {}))
     elif not results and hasattr(Tensor, name):
@@ -125,6 +128,11 @@ def _run_and_bind(step: Step, args: list[Any], kwargs: dict[str, Any], results: 
     call = partial(_run_and_copy, step, args, kwargs, results)
     call()
     return call
+
+
+def _zero_except(whole: Tensor, part: Tensor, values: Tensor) -> None:
+    whole.zero_()
+    part.copy_(values)
 
 
 def _run_and_copy(step: Step, args: list[Any], kwargs: dict[str, Any], results: list[Tensor]) -> None:
