@@ -55,6 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if (command := arguments[0]) not in COMMANDS:
         return _fail(f"error: There is no command {command!r}. {suggest(command, COMMANDS)}", 2)
     try:
+        if command == "train":
+            import_module("rrl.config.typos").refuse_typos(arguments[1:])
         with exit_is_a_crash():
             import_module(f"rrl.commands.{COMMANDS[command]}").main(arguments[1:])
     except UserError as error:

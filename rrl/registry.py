@@ -17,9 +17,9 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 from rrl.core import UserError, first_line, require, shell_argument, suggest
 
 Entry = TypeVar("Entry")
-_PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package; a clone has them beside it.
-CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+CONFIG_DIR = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
 
 
 class Algorithm(NamedTuple):
@@ -39,7 +39,7 @@ class Registry(Generic[Entry]):
         self.key, self.entry_point_group = key, entry_point_group
         self.entries: dict[str, Entry] = {}
         self.modules: dict[str, str] = {}  # the module that registered each entry
-        found = iter_modules([str(_PACKAGE.joinpath(*package.split(".")))]) if package else ()
+        found = iter_modules([str(PACKAGE.joinpath(*package.split(".")))]) if package else ()
         self.built_in = {module.name: f"rrl.{package}.{module.name}" for module in found if not module.ispkg}
 
     @cached_property

@@ -3,8 +3,9 @@
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ MIN_GAIN = {"next_frame": 0.1, "reward": 0.1, "action": 0.2}
 DETERMINISTIC_ERROR = 0.2  # about the unexplained share of the actions' variance if one action in ten is random
 MAX_WARNINGS, MAX_RANGES = 12, 40
 
+OnSurvey = Callable[[dict[str, Any]], None] | None
+
 
 def inspect(overrides: Overrides = (), *, data: Any = None) -> dict[str, Any]:
     """Survey `env.dataset`, or `data` as `rrl.train` takes it, and return what `rrl inspect json=true` prints."""
@@ -47,14 +50,15 @@ def inspect(overrides: Overrides = (), *, data: Any = None) -> dict[str, Any]:
 
 
 def main(arguments: Sequence[str]) -> None:
-    report, as_json = _report(arguments)
-    print(json.dumps(report) if as_json else _text(report), flush=True)
+    show = partial(print, file=sys.stdout, flush=True)
+    report, as_json = _report(arguments, lambda found: show(_survey_text(found), end="\n\n"))
+    show(json.dumps(report) if as_json else describe_table(report) if "draft_task" in report else _memory_text(report))
     for warning in report["warnings"]:
         warn(warning)
 
 
-def _report(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
-    """Also returns whether `json=true` is among the arguments."""
+def _report(arguments: Sequence[str], on_survey: OnSurvey = None) -> tuple[dict[str, Any], bool]:
+    """Also returns whether `json=true` is among the arguments. If it is not, `on_survey` is called before the probe."""
     flags = parse_flags(arguments)
     require(not flags.cfg, "--cfg is for rrl train.")
     values = parse(flags.overrides)
@@ -66,7 +70,7 @@ def _report(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
         config.env.dataset, "Name the data: env.dataset=FILE, env=TASK.yaml, or a preset such as env=pendulum-mixed."
     )
     with redirect_stdout(sys.stderr), collect_warnings() as noted:  # simulators print banners
-        report = _inspect(config, picture)
+        report = _inspect(config, picture, None if as_json else on_survey)
     warnings = list(dict.fromkeys(noted))
     if len(warnings) > MAX_WARNINGS:  # keep both ends, since the first warnings are about single cells
         half = MAX_WARNINGS // 2
@@ -74,7 +78,7 @@ def _report(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
     return report | {"warnings": warnings}, as_json
 
 
-def _inspect(config: Config, picture: Path) -> dict[str, Any]:
+def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, Any]:
     env = optional_simulator(config.env)
     try:
         dataset = open_data(config.env, env)
@@ -97,6 +101,8 @@ def _inspect(config: Config, picture: Path) -> dict[str, Any]:
         "columns": dataset.columns,
         "notes": dataset.notes,
     }
+    if on_survey:
+        on_survey(report)
     with compute_context(pick_device("cpu"), 1, config.seed):
         memory = probe_memory(episodes, spec)
     if "action" in memory and (unexplained := min(memory["action"])) < DETERMINISTIC_ERROR:
@@ -110,16 +116,12 @@ def _inspect(config: Config, picture: Path) -> dict[str, Any]:
     return report | {"memory_helps": helps if memory else None, "memory": by_target, "picture": str(picture)}
 
 
-def _text(report: dict[str, Any]) -> str:
-    if "draft_task" in report:
-        return describe_table(report)
-
+def _survey_text(report: dict[str, Any]) -> str:
     def span(stats: dict[str, float]) -> str:
         return "{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**stats)
 
     ends = "{terminated:,} terminated, {truncated:,} truncated; {with_final_observation:,} have a final observation"
     counts = [f"{label} ({count / report['steps']:.0%})" for label, count in (report["action_counts"] or {}).items()]
-    verdict = {True: "yes", False: "no", None: "the data is too small or too constant to tell"}[report["memory_helps"]]
     stats = {
         "data": str(report["dataset"]),
         "episodes": f"{report['episodes']:,}",
@@ -129,16 +131,20 @@ def _text(report: dict[str, Any]) -> str:
         "ends": ends.format(**report["ends"]),
         "state_shape": str(report["state_shape"]),
         "actions": report["action_type"] + (f": {format_names(counts)}" if counts else ""),
-        "picture": report["picture"],
     }
     columns = {role: format_names(names) for role, names in report["columns"].items() if names}
     ranges = {name: span(stats) for name, stats in list(report["ranges"].items())[:MAX_RANGES]}
     ranges_title = f"Ranges, the first {MAX_RANGES}" if len(report["ranges"]) > MAX_RANGES else "Ranges"
-    error = "{without_history:.1%} of its variance is unexplained by the frame, and {with_history:.1%} by the history"
-    memory = {name.replace("_", " "): error.format(**errors) for name, errors in report["memory"].items()}
     tables = {"Columns": columns, ranges_title: ranges, **describe_task(report)}
     sections = [aligned_rows(stats), *(f"{title}\n{aligned_rows(rows)}" for title, rows in tables.items() if rows)]
-    sections.append(f"Does memory help here? {verdict.capitalize()}.\n{aligned_rows(memory)}".strip())
     if report["notes"]:
         sections.append("\n".join(["How it was read", *report["notes"]]))
     return "\n\n".join(sections)
+
+
+def _memory_text(report: dict[str, Any]) -> str:
+    verdict = {True: "yes", False: "no", None: "the data is too small or too constant to tell"}[report["memory_helps"]]
+    error = "{without_history:.1%} of its variance is unexplained by the frame, and {with_history:.1%} by the history"
+    memory = {name.replace("_", " "): error.format(**errors) for name, errors in report["memory"].items()}
+    found = f"Does memory help here? {verdict.capitalize()}.\n{aligned_rows(memory)}".strip()
+    return f"{found}\n\n{aligned_rows({'picture': report['picture']})}"

@@ -1,5 +1,6 @@
 """Checks plain settings against the schema, and names the key in every error."""
 
+from collections.abc import Sequence
 from dataclasses import MISSING, fields, make_dataclass
 from functools import cache
 from types import UnionType
@@ -29,7 +30,7 @@ def check(settings: Settings, **known_schemas: type) -> Config:
 
     The schemas of `algo` and `model` come from the registry, unless they are in `known_schemas`.
     """
-    schemas = {key: kind for key, kind in _types(Config).items() if hasattr(kind, "__dataclass_fields__")}
+    schemas = section_schemas()
     for name in schemas:
         require(isinstance(settings.get(name, {}), dict), f"{name} is a group of keys. Set one: {name}.KEY=VALUE.")
     for group, registry in REGISTERED_GROUPS.items():
@@ -41,21 +42,29 @@ def check(settings: Settings, **known_schemas: type) -> Config:
     return build_section(Config, settings, sections)
 
 
+def section_schemas() -> dict[str, Any]:
+    return {key: kind for key, kind in _types(Config).items() if hasattr(kind, "__dataclass_fields__")}
+
+
+def unknown_key_message(path: str, known: Sequence[str]) -> str:
+    if same_ending := [full for full in known if full.endswith(f".{path.split('.')[-1]}")]:
+        return f"There is no key {path}. Did you mean {same_ending[0]}?"
+    return f"There is no key {path}. {suggest(path, set(known) - set(section_schemas()), 'rrl train --cfg job')}"
+
+
 def _refuse_unknown_keys(settings: Settings, schemas: dict[str, Any]) -> None:
     known = [*_types(Config), *(f"{name}.{key.name}" for name, schema in schemas.items() for key in fields(schema))]
     for name, value in settings.items():
         for path, given in ((f"{name}.{k}", v) for k, v in value.items()) if name in schemas else [(name, value)]:
             if path in known or (path == "model.timescale" and given is None):  # see `Config.to_settings`
                 continue
-            key, hint = path.split(".")[-1], suggest(path, set(known) - set(schemas), "rrl train --cfg job")
-            if same_ending := [full for full in known if full.endswith(f".{key}")]:
-                hint = f"Did you mean {same_ending[0]}?"
-            elif registry := REGISTERED_GROUPS.get(name):
+            key, message = path.split(".")[-1], unknown_key_message(path, known)
+            if (registry := REGISTERED_GROUPS.get(name)) and not any(full.endswith(f".{key}") for full in known):
                 owners = [f"{name}={it}" for it in registry.built_in if key in _types(registry.get(it).config)]
                 require(not owners, f"{path} applies to {', '.join(owners)} only.")
             if name not in known and isinstance(value, dict):
-                hint += " A config file outside algo/, model/ and env/ must start with `# @package _global_`."
-            raise UserError(f"There is no key {path}. {hint}")
+                message += " A config file outside algo/, model/ and env/ must start with `# @package _global_`."
+            raise UserError(message)
 
 
 def build_section(schema: Any, values: Settings, built: Settings | None = None) -> Any:

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import rrl
-from helpers import QUICK, SEED, as_rows, play, result_of, shared, write_hdf5
+from helpers import QUICK, SEED, as_rows, play, record, result_of, shared, write_hdf5
 from rrl.data.sources.generate import swing_up
 
 
@@ -142,3 +142,10 @@ def test_a_mistake(arguments, message, rrl_command):
     Path("log.csv").write_text("obs,action,terminated\n1,0,0\n2,1,1\n")
     status, _, err = rrl_command("inspect", *arguments)
     assert status == 2 and message in err
+
+
+def test_the_survey_is_printed_before_the_probe_trains(monkeypatch, capsys):
+    printed = []
+    monkeypatch.setattr("rrl.commands.inspect.probe_memory", lambda *_: printed.append(capsys.readouterr().out) or {})
+    assert rrl.cli.main(["inspect", f"env.dataset={record('Pendulum-v1')}"]) == 0
+    assert "state_shape" in printed[0] and "Ranges" in printed[0] and "Does memory help" in capsys.readouterr().out

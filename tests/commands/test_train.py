@@ -35,6 +35,19 @@ def test_help_lists_commands_and_presets_without_importing_torch():
     assert all(word in done.stdout for word in ["rrl train", "rrl resume", "rrl eval", "Examples", *choices("env")])
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "env=dmsd", "train.stepz=3"], "There is no key train.stepz. Did you mean train.steps?"),
+        (["train", "critic_lr=1"], "Did you mean algo.critic_lr?"),
+        (["report", "runs=."], "There are no runs"),
+    ],
+)
+def test_a_mistyped_key_and_a_report_need_no_torch(arguments, message):
+    done = python("-c", f"import sys, rrl.cli; rrl.cli.main({arguments}); assert 'torch' not in sys.modules")
+    assert done.returncode == 0 and message in done.stderr, done.stderr
+
+
 @pytest.mark.draws
 def test_a_run_writes_its_whole_folder_and_ends_with_what_to_do_next(rrl_command):
     status, out, err = rrl_command("train", *pendulum("out=run", "env.observe=[0,1]", "eval.every=2", WHOLE))
