@@ -42,6 +42,7 @@ lint: $(VENV)/.all
 
 bench: peers
 	$(BIN)/python scripts/benchmark.py peers
+	for what in small imagine plant; do $(BIN)/python scripts/common_runs.py $$what || exit 1; done
 
 results: $(VENV)/.all $(VENV)/peers/d3rlpy/.made
 	$(BIN)/python scripts/results.py

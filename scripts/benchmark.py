@@ -18,10 +18,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import timeit
-from collections.abc import Callable
-from functools import cache, partial
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -39,12 +37,12 @@ from pyarrow import parquet
 from torch.utils.flop_counter import FlopCounterMode
 
 import rrl
-from harness import SCRIPTS, peer, show, train
+from harness import SCRIPTS, peak_flops, peer, show, spread, train
 from rrl.envs import building
 from rrl.training.updater import has_bfloat16
 from workloads import EPISODES, LENGTH, WORKLOADS, Workload, random_episodes
 
-TURNS = 3
+TURNS, CPU = 3, torch.device("cpu")
 READ_TASK = """
 import sys, time, workloads
 from rrl.config.arguments import parse
@@ -57,7 +55,7 @@ load_dataset(env.dataset, None, env)
 print([time.process_time() - seconds, workloads.peak_mb() - megabytes])
 """
 # (workload, penalty): updates that take a few seconds
-UPDATES = {("R", "exact"): 50, ("R", "sampled"): 200, ("M", "sampled"): 250, ("D", "exact"): 400}
+UPDATES = {("R", "exact"): 60, ("R", "sampled"): 250, ("M", "sampled"): 300, ("D", "exact"): 300}
 
 
 def write_hdf5(path: Path, work: Workload, episodes: int = EPISODES, successors: bool = True) -> Path:
@@ -106,13 +104,6 @@ def rate(data: Path, name: str, penalty: str, *overrides: str) -> dict[str, Any]
     return result | {"updates": updates, "rate": updates * work.rows * work.steps * LENGTH / (LENGTH + work.steps - 1)}
 
 
-@cache
-def peak_flops(precision: str) -> float:
-    torch.set_num_threads(1)
-    square = torch.randn(1024, 1024, dtype=getattr(torch, precision))
-    return 2 * 1024**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
-
-
 def update_flops(arguments: list[str]) -> int:
     """In matrix products. Without oneDNN the LSTM's are visible to the counter."""
     with (
@@ -127,34 +118,28 @@ def update_flops(arguments: list[str]) -> int:
 
 
 def beside_peers(scratch: Path) -> None:
-    fast = has_bfloat16(torch.device("cpu"))
-    for name in "RMD":
+    """Each row has one precision for both sides, and the peer's fastest set-up at that precision."""
+    precisions = {"float32": ["float32"]} | ({"bfloat16": ["onednn", "bfloat16"]} if has_bfloat16(CPU) else {})
+    print("| Workload | Precision | rrl | The fastest peer | Ratio | Peak MB: rrl, peer | Share of the peak rate |")
+    for name, precision in product("RMD", precisions):
         data, penalties = write_hdf5(scratch / "data.hdf5", WORKLOADS[name]), [p for w, p in UPDATES if w == name]
-        # A first turn finds each peer's best set-up; its stock one, and the best of all, then go on.
-        precisions = ["float32", "onednn", "bfloat16"] if fast else ["float32"]
-        setups = [(library, "--precision", precision) for library in ("torchrl", "d3rlpy") for precision in precisions]
-        setups += [("torchrl", "--precision", precisions[-1], "--compile")]
-        tried = {setup: peer(setup[0], name, *setup[1:], "--seconds", 3)["rate"] for setup in setups}
-        print(f"\n{name}, first turn: " + "; ".join(f"{' '.join(setup)} {tried[setup]:,.0f}" for setup in setups))
-        best = max(setups, key=tried.__getitem__)
-        stock = max((setup for setup in setups if setup[2:] == ("float32",)), key=tried.__getitem__)
-        runs: dict[Any, Callable[[], dict]] = {it: partial(peer, it[0], name, *it[1:]) for it in (stock, best)}
+        setups = [(library, "--precision", it) for library in ("torchrl", "d3rlpy") for it in precisions[precision]]
+        setups += [("torchrl", "--precision", precision, "--compile")]
+        best = max(setups, key=lambda setup: peer(setup[0], name, *setup[1:])["rate"])
+        runs = {penalty: partial(rate, data, name, penalty, f"train.precision={precision}") for penalty in penalties}
+        turns = [{"peer": peer(best[0], name, *best[1:])} | {it: runs[it]() for it in runs} for _ in range(TURNS)]
         for penalty in penalties:
-            for precision in ["float32", "auto"][not fast :]:
-                runs["rrl", penalty, precision] = partial(rate, data, name, penalty, f"train.precision={precision}")
-        turns = [{key: run() for key, run in runs.items()} for _ in range(TURNS)]
-
-        print("| | Transitions a second | To the stock peer | To the best peer | Peak MB | Share of peak |")
-        for key in runs:
-            cells = [" ".join(key), f"{median(turn[key]['rate'] for turn in turns):,.0f}"]
-            for base in (stock, best):
-                ratios = [turn[key]["rate"] / turn[base]["rate"] for turn in turns]
-                cells.append(f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-            cells += [str(max(turn[key]["peak_mb"] for turn in turns)), ""]
-            if key[0] == "rrl":
-                flops = update_flops(settings(data, name, key[1])) * median(turn[key]["updates"] for turn in turns)
-                peak = peak_flops(turns[0][key]["precision"])
-                cells[-1] = f"{flops / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
+            ours, theirs = ([turn[key] for turn in turns] for key in (penalty, "peer"))
+            flops = update_flops(settings(data, name, penalty)) * median(run["updates"] for run in ours)
+            cells = [
+                f"{name}, {penalty}" + " (the peer's is exact)" * (penalty == "sampled"),
+                precision,
+                f"{median(run['rate'] for run in ours):,.0f}",
+                f"{median(run['rate'] for run in theirs):,.0f} ({' '.join(best)})",
+                spread([a["rate"] / b["rate"] for a, b in zip(ours, theirs, strict=True)]),
+                ", ".join(str(max(run["peak_mb"] for run in side)) for side in (ours, theirs)),
+                f"{flops / peak_flops(precision):.0%} of {peak_flops(precision) / 1e9:.0f} GFLOP/s",
+            ]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

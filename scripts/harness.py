@@ -6,10 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from rrl.data.sources.load import load_dataset
 from rrl.play.player import episode_seeds
@@ -49,8 +52,7 @@ def peer(name: str, *arguments: object) -> Any:
         sys.exit(f"{name} is not installed. Run: make peers")
     command = [python, SCRIPTS / "peers" / f"with_{name}.py", *map(str, arguments)]
     variables = os.environ | {"PYTHONPATH": str(SCRIPTS), "OMP_NUM_THREADS": "1"}
-    if "float32" not in arguments:  # all but the stock set-up also get rrl's allocator settings
-        variables |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+    variables |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}  # as rrl sets them
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -65,6 +67,18 @@ def peer_on_pendulum(name: str, seed: int, episodes: int, *arguments: object) ->
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "data.npz"), **arrays, seeds=episode_seeds(seed, episodes))
         return peer(name, "pendulum", "--learn", path, seed, *arguments)
+
+
+@cache
+def peak_flops(precision: str) -> float:
+    """The rate of one large matrix product, on one thread."""
+    torch.set_num_threads(1)
+    square = torch.randn(1024, 1024, dtype=getattr(torch, precision))
+    return 2 * 1024**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=30))
+
+
+def spread(values: list[float]) -> str:
+    return f"{np.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
 def show(**figures: object) -> None:
