@@ -42,7 +42,7 @@ from rrl.envs import building
 from rrl.training.updater import has_bfloat16
 from workloads import EPISODES, LENGTH, WORKLOADS, Workload, random_episodes
 
-TURNS, CPU = 3, torch.device("cpu")
+TURNS, WARM_UP, CPU = 3, 15, torch.device("cpu")
 READ_TASK = """
 import sys, time, workloads
 from rrl.config.arguments import parse
@@ -55,7 +55,7 @@ load_dataset(env.dataset, None, env)
 print([time.process_time() - seconds, workloads.peak_mb() - megabytes])
 """
 # (workload, penalty): updates that take a few seconds
-UPDATES = {("R", "exact"): 60, ("R", "sampled"): 250, ("M", "sampled"): 300, ("D", "exact"): 300}
+UPDATES = {("R", "exact"): 55, ("R", "sampled"): 150, ("M", "sampled"): 200, ("D", "exact"): 250}
 
 
 def write_hdf5(path: Path, work: Workload, episodes: int = EPISODES, successors: bool = True) -> Path:
@@ -100,7 +100,8 @@ def rate(data: Path, name: str, penalty: str, *overrides: str) -> dict[str, Any]
     """Supervised steps a second. A window that hangs over an episode's end is partly padding, which is not counted."""
     work = WORKLOADS[name]
     result = train(*settings(data, name, penalty), f"train.steps={UPDATES[name, penalty]}", *overrides)
-    updates = result["steps"] / result["update_seconds"]
+    first = train(*settings(data, name, penalty), *overrides, f"train.steps={WARM_UP}")  # left out, as for the peers
+    updates = (result["steps"] - WARM_UP) / (result["update_seconds"] - first["update_seconds"])
     return result | {"updates": updates, "rate": updates * work.rows * work.steps * LENGTH / (LENGTH + work.steps - 1)}
 
 

@@ -77,10 +77,10 @@ class StackedLSTM(Function):
         # Each gate's gradient is that of the cell or of the output, times a factor that is known beforehand.
         of_gates = torch.addcmul(gates, gates, gates, value=-1, out=gates.new_empty(gates.shape))
         of_write, of_forget, of_candidate, of_read = of_gates.chunk(4, -1)
-        of_write.addcmul_(of_write, candidate, value=-2)
+        of_write.mul_(1 - 2 * candidate)
         of_forget.mul_(cells[:, :-1])
         of_candidate.mul_(write).mul_(-4)
-        of_read.addcmul_(of_read, squashed, value=-2)
+        of_read.mul_(1 - 2 * squashed)
         to_cell = torch.addcmul(squashed, squashed, squashed, value=-1).mul_(read)
 
         of_cell, of_later = gates.new_zeros(to_cell[:, 0].shape), None  # of the cell's negative
@@ -94,7 +94,7 @@ class StackedLSTM(Function):
             of_cell.mul_(kept)
             of_later = every
         of_gates = of_gates.flatten(1, 2)
-        found = of_gates.mT @ inputs[:count, :-1].flatten(1, 2)
+        found = (inputs[:count, :-1].flatten(1, 2).mT @ of_gates).mT
         of_x, bias = of_gates @ of_input[:count] if ctx.needs_input_grad[0] else None, found[..., -1]
         return _gradients(ctx, of_x, None, found[..., width:-1], found[..., :width], bias, bias.clone())
 
