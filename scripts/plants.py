@@ -31,7 +31,7 @@ from rrl.envs import building
 
 RUNS, SHARED = Path("runs/plants"), Path("../shared/data")
 FIRST_SEED = 7_000  # of the scoring episodes, which no log holds
-SEEDS, BASELINE_SEED = [3, 4, 5], 1  # model_based's defaults were chosen on other seeds
+BASELINE_SEED = 1
 
 
 class Plant(NamedTuple):
@@ -42,6 +42,7 @@ class Plant(NamedTuple):
     discount: float = 1.0
     score: Callable[[float], float] = float
     baseline_steps: int = 4_000  # of bc and td3_bc
+    seeds: tuple[int, ...] = (3, 4, 5)  # of model_based, whose defaults were chosen on others
     recorded: str | None = None  # the start of the id of a set from rehearsal.py
 
 
@@ -58,7 +59,9 @@ PLANTS = {
     "building": Plant("env=building", "rrl/Building-v0", 24, building.STEPS_IN_WEEK),
     "halfcheetah": cheetah(),
     "industrial-bad": Plant("env=industrial-bad", "rrl/Industrial-v0", 30, 100, 0.97),
-    "industrial-mediocre": Plant("env=industrial-mediocre", "rrl/Industrial-v0", 30, 100, 0.97),
+    "industrial-mediocre": Plant(
+        "env=industrial-mediocre", "rrl/Industrial-v0", 30, 100, 0.97, seeds=(3, 4, 5, 6, 7, 8)
+    ),
     "pendulum": Plant(
         f"env=pendulum-mixed env.observe=positions env.dataset={SHARED / 'npz-sb-pendulum'}", "Pendulum-v1", 100
     ),
@@ -150,7 +153,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(PLANTS), help=", ".join(PLANTS))
     parser.add_argument("--algos", nargs="+", default=["model_based", "bc", "td3_bc"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
+    parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--retune", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -158,9 +161,11 @@ if __name__ == "__main__":
         sys.exit(retune())
     RUNS.mkdir(parents=True, exist_ok=True)
     jobs = [
-        (algo, seed) for algo in options.algos for seed in (options.seeds if algo == "model_based" else [BASELINE_SEED])
+        (name, algo, seed)
+        for algo, name in product(options.algos, options.tasks)
+        for seed in (options.seeds or PLANTS[name].seeds if algo == "model_based" else [BASELINE_SEED])
     ]
-    for (algo, seed), name in product(jobs, options.tasks):
+    for name, algo, seed in jobs:
         with suppress(Timeout), FileLock(RUNS / f"{name}-{algo}-{seed}.lock", blocking=False):
             if not (RUNS / f"{name}-{algo}-{seed}" / "score.json").exists():
                 measure(name, algo, seed)

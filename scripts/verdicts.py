@@ -54,7 +54,8 @@ def gather(name: str, seeds: list[int]) -> Path:
 def true_rewards(name: str, runs: list[Path]) -> tuple[float, list[float]]:
     """The baseline's and each run's mean reward of a step in the true plant."""
     plant = plants.PLANTS[name]._replace(discount=1.0, score=float)
-    plant = plant._replace(steps=1_000, episodes=10) if name.startswith("industrial") else plant
+    # The Industrial Benchmark's fatigue sometimes locks at a high level, so few episodes would say little.
+    plant = plant._replace(steps=1_000, episodes=60) if name.startswith("industrial") else plant
     data = json.loads((runs[0] / "result.json").read_text())["dataset"]
     steps = plant.steps if name == "building" else data["steps"] / data["episodes"]
     baseline = data["return_mean"]
@@ -123,7 +124,7 @@ def draw(rows: pd.DataFrame, path: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=TASKS, help=", ".join(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=plants.SEEDS)
+    parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--picture")
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -131,7 +132,7 @@ if __name__ == "__main__":
     for name in options.tasks:
         with suppress(Timeout), FileLock(RUNS / f"{name}.lock", blocking=False):
             if not (RUNS / f"{name}.json").exists():
-                study(name, options.seeds)
+                study(name, options.seeds or list(plants.PLANTS[name].seeds[-3:]))
     files = [file for name in options.tasks if (file := RUNS / f"{name}.json").exists()]
     rows = pd.DataFrame([row for file in files for row in json.loads(file.read_text())])
     print(

@@ -17,7 +17,14 @@ from rrl.core import format_names
 from rrl.data import measure_scales
 from rrl.data.replay import ReplayBuffer
 from rrl.evaluation.compare.players import WARM_UP, Arena, Played, Player, Stretches
-from rrl.evaluation.compare.verdict import ENOUGH_STEPS, Estimate, is_broken_more_often, judge, too_short
+from rrl.evaluation.compare.verdict import (
+    ENOUGH_STEPS,
+    Estimate,
+    extrapolation_error,
+    is_broken_more_often,
+    judge,
+    too_short,
+)
 from rrl.nn.trace import Traced
 from rrl.policy import Policy, load_policy
 from rrl.training import Task, seeded
@@ -186,8 +193,11 @@ class WorldJudge:
         )
         # Members that were fitted alike are wrong together, which their spread does not show.
         shared = (OPTIMISM + (DISTRUSTED_OPTIMISM - OPTIMISM) * self.world.report["distrust"]) * abs(gain)
+        bias = self.imagined_reward - self.logged_reward
+        if self.world.model.architecture.recurrent:
+            shared = max(shared, extrapolation_error(bias, ours.distance / max(self.clone_error, 1e-12)))
         scale = max(abs(float(theirs.rewards.mean())), 0.1 * float(self.world.model.reward_scale[1]))
-        return Estimate(gain, 2 * error + shared, scale, error, self.imagined_reward - self.logged_reward)
+        return Estimate(gain, 2 * error + shared, scale, error, bias)
 
     def _outside_shares(self, played: Played) -> dict[str, float]:
         """For each learned entry, the share of the steps in which it lies well outside the log's range."""

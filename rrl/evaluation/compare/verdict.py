@@ -1,10 +1,12 @@
 """The rules that turn an estimate into a verdict."""
 
+import math
 from typing import Any, NamedTuple
 
 ENOUGH_STEPS = 1_000
 MIN_GAIN = 0.01  # as a share of the baseline's absolute mean reward; a smaller gain or loss counts as none
 NO_GAIN_BELOW = 0.08  # an interval that holds zero rules out a useful gain only if it ends below this share
+MAX_EXTRAPOLATION = 3.0
 MORE_OFTEN, MORE_POINTS = 0.25, 0.01  # a constraint is broken clearly more often beyond both of these
 
 
@@ -50,6 +52,14 @@ def judge(
         verdict, reason = "unknown", f"The estimate, {span}, is too uncertain; {remedy}."
     found = {"gain": gain, "gain_interval": [low, high], "gain_error": estimate.error}
     return found | {"verdict": verdict, "reason": reason, "constraints": constraints}
+
+
+def extrapolation_error(bias: float, distance: float) -> float:
+    """A network that misjudges the controller by `bias` misjudges a policy by more, the further that is from the log.
+
+    `distance` is the policy's mean squared distance from the clone, as a multiple of the logged actions' own.
+    """
+    return abs(bias) * min(math.sqrt(distance), MAX_EXTRAPOLATION)
 
 
 def too_short(steps: int) -> str:
