@@ -14,7 +14,7 @@ import torch
 import rrl
 from helpers import QUICK, ROOT, SEED, Page, jobs_of, play, result_of
 from logs import write_tank
-from rrl.evaluation.compare.verdict import Estimate, judge, lower_bound
+from rrl.evaluation.compare.verdict import Estimate, extrapolation_error, judge, lower_bound
 from worlds import TASK, TINY, lagged_log
 
 pytestmark = pytest.mark.usefixtures("no_world_pictures", "short_clone")
@@ -161,6 +161,11 @@ def test_the_rule_for_a_baseline_that_earns_100(gain, margin, broken, loses_warm
     constraints = {"warm": {"broken": broken, "broken_by_baseline": 0.03}}
     found = judge(Estimate(gain, margin, 100, 1), None, constraints, loses_warm)
     assert (found["verdict"], lower_bound(found)) == (verdict, bound)
+
+
+@pytest.mark.parametrize(("bias", "distance", "error"), [(0.4, 0, 0), (-0.4, 4, 0.8), (0.4, 100, 1.2), (0, 100, 0)])
+def test_a_networks_miss_on_the_controller_grows_with_the_distance_up_to_three_times(bias, distance, error):
+    assert extrapolation_error(bias, distance) == pytest.approx(error)
 
 
 def test_a_policy_that_moves_an_action_that_the_log_never_varied_is_unknown_and_training_holds_it(monkeypatch):
