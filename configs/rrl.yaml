@@ -60,9 +60,11 @@ train:
   batch_size: null # auto: slices (sequences of steps from one episode) in a batch
   seq_len: 8 # steps in a slice that the loss is computed on; `episode` trains on whole episodes
   burn_in: null # auto: steps before those, which only warm up the recurrent hidden state
+  memory_steps: null # how far back the history helps, if known; model=auto measures it, and short slices get a warning
+  augment: null # offline, each slice's images are shifted by a few pixels, unless this is false
   threads: null # CPU threads; null is 1 for small tasks, else half the cores, up to 4
   precision: auto # float32 or bfloat16; auto uses bfloat16 for wide networks on a CPU that supports it
-  trace: true # on the CPU, replay the kernels of a built-in update without Python; the result is the same
+  trace: true # on the CPU, run the kernels of an update without Python; the result is the same
   cuda_graph: false # replay each update as one CUDA graph; untested on GPUs
   stream: false # keep the data on the host and send each batch to the GPU; untested on GPUs
   log_every: 100 # updates between rows of metrics.jsonl

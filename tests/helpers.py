@@ -41,7 +41,7 @@ from rrl.training.task import Task
 
 ROOT = Path(__file__).resolve().parent.parent
 SEED = int(os.environ.get("RRL_TEST_SEED", 0))  # of the tests marked `learning`; see `make test-seeds`
-MODELS = ["lstm", "gru", "mingru", "mlp"]
+MODELS = ["lstm", "gru", "mingru", "transformer", "mlp"]
 CPU = torch.device("cpu")
 CONTINUOUS = Spec((3,), None, ContinuousActions((2,), (-1.0, -1.0), (1.0, 1.0)))
 DISCRETE = Spec((3,), None, DiscreteActions((0, 1, 2, 3)))
@@ -274,7 +274,7 @@ def fix_noise(monkeypatch):
 
 
 def memory_of(name, inputs, width, layers, **options):
-    kind = MEMORIES.get(name)
+    kind, options = MEMORIES.get(name), ({"window": 4} if name == "transformer" else {}) | options
     return kind.module(inputs, kind.config(name=name, hidden_size=width, num_layers=layers, **options))
 
 

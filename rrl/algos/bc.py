@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import nn
 
 from rrl.algos.common import ActorConfig, Learner, register_algorithm
 from rrl.config import ModelConfig, TaskInfo
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import cloning_losses, masked_mean
+from rrl.losses import cloning_losses, cross_entropy, masked_mean
 from rrl.nn import Actor
 
 
@@ -21,6 +20,8 @@ class BCConfig(ActorConfig):
 
 
 class BC(Learner[BCConfig]):
+    traceable = True
+
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: BCConfig) -> None:
         super().__init__(spec, scales, config)
         self.actor = Actor(spec, model, scales)
@@ -33,9 +34,8 @@ class BC(Learner[BCConfig]):
         output = self.actor(batch)[:, :-1]  # [B, T, 2A], or the logits [B, T, size]
         if not self.spec.discrete:
             return cloning_losses(output, batch.actions, batch.mask), {}
-        branches = zip(self.spec.choices.split(output), self.spec.choices.scores_at(output, batch.actions), strict=True)
-        cross_entropy = torch.stack([logits.logsumexp(-1) - logged for logits, logged in branches]).sum(0)  # [B, T]
-        return {"imitation_loss": masked_mean(cross_entropy, batch.mask)}, {}
+        errors = cross_entropy(self.spec.choices.split(output), self.spec.choices.scores_at(output, batch.actions))
+        return {"imitation_loss": masked_mean(errors, batch.mask)}, {}
 
 
 register_algorithm("bc", BCConfig, continuous=BC, discrete=BC)

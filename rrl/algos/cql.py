@@ -63,6 +63,7 @@ def penalty_terms(penalty: Tensor, lagrange: Multiplier, config: CQLConfig) -> t
 
 
 class CQL(Learner[CQLConfig]):
+    traceable = True
     behavior_error: Tensor
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig) -> None:
@@ -169,6 +170,8 @@ class CQL(Learner[CQLConfig]):
 
 class DiscreteCQL(DQN):
     """Double DQN with the penalty, which needs no sampling here."""
+
+    traceable = True
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig) -> None:
         super().__init__(spec, scales, model, config)

@@ -24,6 +24,8 @@ class DQNConfig(MultiStepConfig):
 
 
 class DQN(Learner[Any]):
+    traceable = True
+
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CriticConfig) -> None:
         super().__init__(spec, scales, config)
         self.critic = QNetwork(spec, model, scales)

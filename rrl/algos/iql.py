@@ -1,4 +1,4 @@
-"""Implicit Q-learning with memory, for continuous actions. docs/iql.md gives the losses as formulas."""
+"""Implicit Q-learning with memory, for either kind of action. docs/iql.md gives the losses as formulas."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,17 @@ from rrl.algos.common import ActorConfig, CriticConfig, Learner, register_algori
 from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import ERROR_SMOOTHING, cloning_losses, expectile_loss, masked_mean, masked_mse, td_loss, td_target
-from rrl.nn import Actor, Critic, encode, mlp
+from rrl.losses import (
+    ERROR_SMOOTHING,
+    cloning_losses,
+    cross_entropy,
+    expectile_loss,
+    masked_mean,
+    masked_mse,
+    td_loss,
+    td_target,
+)
+from rrl.nn import Actor, Critic, QNetwork, encode, mlp
 
 MAX_WEIGHT = 100.0
 FIT_ERROR = 0.05  # the share of the actions' variance that stays unexplained even for a deterministic policy
@@ -28,7 +37,13 @@ class IQLConfig(ActorConfig, CriticConfig):
         return f"staying closer to the data: algo.beta={self.beta / 3:g}"
 
 
+def standardized(learner: Learner, advantage: Tensor, mask: Tensor) -> Tensor:
+    spread = learner.batch_std(advantage, mask, at_least=1e-6)
+    return ((advantage - learner.batch_mean(advantage, mask)) / spread).clamp(-MAX_ADVANTAGE, MAX_ADVANTAGE)
+
+
 class IQL(Learner[IQLConfig]):
+    traceable = True
     behavior_error: Tensor
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: IQLConfig) -> None:
@@ -64,8 +79,7 @@ class IQL(Learner[IQLConfig]):
         if config.standardize_advantages:
             # Where the history determines the action, an advantage is only the critic's noise.
             unexplained = (self.behavior_error / max(self.scales.action_variance, 1e-6) - FIT_ERROR).clamp(0, 1)
-            standard = (advantage - self.batch_mean(advantage, mask)) / self.batch_std(advantage, mask, at_least=1e-6)
-            advantage = unexplained.sqrt() * standard.clamp(-MAX_ADVANTAGE, MAX_ADVANTAGE)
+            advantage = unexplained.sqrt() * standardized(self, advantage, mask)
         weights = (config.beta * advantage).clamp(max=math.log(MAX_WEIGHT)).exp()
         losses = {
             "td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q)),
@@ -76,4 +90,46 @@ class IQL(Learner[IQLConfig]):
         return losses, {"q": masked_mean(q.mean(0), mask), "mean_weight": masked_mean(weights, mask)}
 
 
-register_algorithm("iql", IQLConfig, continuous=IQL)
+class DiscreteIQL(Learner[IQLConfig]):
+    """One Q-network is enough, since no maximum is taken over it. An action's Q is the sum over its branches."""
+
+    traceable = True
+
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: IQLConfig) -> None:
+        super().__init__(spec, scales, config)
+        # A discrete learner's `critic` is the network that acts, so `train.init_from` must not find that name here.
+        self.actor, self.q_network = Actor(spec, model, scales), QNetwork(spec, model, scales)
+        self.q_target = frozen_copy(self.q_network)
+        self.average_weights()
+        self.value = mlp(self.q_network.encoder.output_size, model.head_sizes, 1, model.layer_norm)
+
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
+        actor, critic = self.actor.learning_rates(actor_lr, scale), self.q_network.learning_rates(critic_lr, scale)
+        return [*actor, *critic, (self.value, critic_lr)]
+
+    def after_step(self, metrics: Scalars) -> None:
+        polyak_update(self.q_target, self.q_network, self.config.tau)
+
+    def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
+        config, choices, mask = self.config, self.spec.choices, batch.mask
+        networks = self.actor, self.q_network, self.q_target
+        features = encode(batch, *networks)  # each [B, T+1, F]
+        logits, *all_q = (it.outputs(own, batch)[:, :-1] for it, own in zip(networks, features, strict=True))
+        q, target_q = (torch.stack(choices.scores_at(it, batch.actions)).sum(0) for it in all_q)  # [B, T]
+        value = self.value(features[2]).squeeze(-1)  # [B, T+1]
+        target = td_target(self.scaled_rewards(batch), batch.terminated, value[:, 1:].detach(), config.gamma)
+
+        advantage = target_q - value[:, :-1].detach()
+        advantage = standardized(self, advantage, mask) if config.standardize_advantages else advantage
+        weights = (config.beta * advantage).clamp(max=math.log(MAX_WEIGHT)).exp()
+        errors = cross_entropy(choices.split(logits), choices.scores_at(logits, batch.actions))
+        losses = {
+            "td_loss": td_loss(q, target, mask),
+            "value_loss": expectile_loss(value[:, :-1], target_q, mask, config.expectile),
+            "imitation_loss": masked_mean(weights * errors, mask),
+        }
+        return losses, {"q": masked_mean(q, mask), "mean_weight": masked_mean(weights, mask)}
+
+
+register_algorithm("iql", IQLConfig, continuous=IQL, discrete=DiscreteIQL)

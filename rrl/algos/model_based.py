@@ -69,6 +69,7 @@ class ModelBasedConfig(ActorConfig):
 
 
 class ModelBased(WorldLearner[ModelBasedConfig]):
+    traceable = True
     behavior_error: Tensor
     far_share: Tensor
     improves: Tensor

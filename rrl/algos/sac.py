@@ -24,6 +24,8 @@ class SACConfig(ActorConfig, MultiStepConfig):
 
 
 class SAC(Learner[SACConfig]):
+    traceable = True
+
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: SACConfig) -> None:
         super().__init__(spec, scales, config)
         self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales)

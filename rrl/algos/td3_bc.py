@@ -32,6 +32,7 @@ class TD3BCConfig(ActorConfig, CriticConfig):
 
 
 class TD3BC(Learner[TD3BCConfig]):
+    traceable = True
     behavior_error: Tensor
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: TD3BCConfig) -> None:

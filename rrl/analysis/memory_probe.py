@@ -15,10 +15,13 @@ from rrl.nn import INPUT_LIMIT, HistoryEncoder, OneHot, mlp
 from rrl.nn.memory.mlp import MLPConfig
 from rrl.nn.trace import Traced
 
-UPDATES, CHECK_EVERY, LEARNING_RATE = 600, 50, 5e-3
-BATCH_SIZE, SEQ_LEN, BURN_IN, SHORT_EPISODE = 32, 8, 8, 32
+UPDATES, CHECK_EVERY, LEARNING_RATE = 600, 100, 5e-3
+BATCH_SIZE, SEQ_LEN = 20, 16
 HELD_OUT_SHARE, HELD_OUT_BATCHES, MIN_STEPS = 0.2, 12, 200
 TARGETS = ("next_frame", "reward", "action")
+# Memory helps if it explains this much more of a target's variance. Actions need more, because a behaviour policy
+# that is a steep function of the current frame is also easier to fit with a history.
+MIN_GAIN = {"next_frame": 0.1, "reward": 0.1, "action": 0.2}
 
 
 class Errors(NamedTuple):
@@ -48,56 +51,67 @@ class _Predictor(nn.Module):
         return [*outcome.split(self.sizes, -1), self.action(self.for_action.encode(batch)[:, :-1])]
 
 
-def probe_memory(episodes: Episodes, spec: Spec) -> dict[str, Errors]:
-    """The errors for each of `TARGETS` that is not constant. Empty if the data set is too small."""
-    if episodes.learnable_lengths.sum() < MIN_STEPS:
-        return {}
-    seq_len = None if episodes.lengths.max() <= SHORT_EPISODE else SEQ_LEN
-    replay, heldout = ReplayBuffer(episodes, spec, seq_len, BURN_IN, torch.device("cpu")).split(HELD_OUT_SHARE)
-    assert heldout
-    scales = measure_scales(episodes, spec)
+class Probe:
+    """Two networks, of which only the second has a memory. It learns from every span up to `SEQ_LEN`."""
 
-    def example(source: ReplayBuffer) -> tuple[Batch, list[Tensor]]:
-        batch = source.sample(BATCH_SIZE)
-        return batch, _targets(batch, spec, scales)
+    def __init__(self, episodes: Episodes, spec: Spec) -> None:
+        self.spec, self.scales = spec, measure_scales(episodes, spec)
+        self.data = ReplayBuffer(episodes, spec, min(SEQ_LEN, int(episodes.lengths.max())), 0, torch.device("cpu"))
+        self.replay, heldout = self.data.split(HELD_OUT_SHARE)
+        assert heldout
+        self.heldout, heldout.burn_in = heldout, SEQ_LEN // 2
+        self.sizes = [target.shape[-1] for target in self._targets(self.replay.sample(1))]
+        self.networks = [_Predictor(spec, self.scales, has_memory, self.sizes[0]) for has_memory in (False, True)]
 
-    tests = [example(heldout) for _ in range(HELD_OUT_BATCHES)]
-    unpadded = [[target[batch.mask] for target in targets] for batch, targets in tests]
-    truths = [torch.cat(parts) for parts in zip(*unpadded, strict=True)]
-    variances = torch.stack([(truth - truth.mean(0)).square().sum() for truth in truths])
-    networks = [_Predictor(spec, scales, has_memory, truths[0].shape[-1]) for has_memory in (False, True)]
-    optimizer = adam([(network, LEARNING_RATE) for network in networks])
+    def train(self) -> dict[str, Errors]:
+        """Returns the errors for each of `TARGETS` that is not constant."""
+        tests = [self.heldout.sample(BATCH_SIZE) for _ in range(HELD_OUT_BATCHES)]
+        unpadded = [[target[batch.mask] for target in self._targets(batch)] for batch in tests]
+        truths = [torch.cat(parts) for parts in zip(*unpadded, strict=True)]
+        variances = torch.stack([(truth - truth.mean(0)).square().sum() for truth in truths])
+        optimizer = adam([(network, LEARNING_RATE) for network in self.networks])
 
-    def squared_errors(batch: Batch, *targets: Tensor) -> Tensor:
+        def learn() -> None:
+            errors = self._squared_errors(self.replay.sample(BATCH_SIZE))
+            gradient_step(optimizer, {"errors": (errors / variances.clamp(min=1)).sum()})
+
+        update, test = Traced(learn), Traced(torch.no_grad()(self._squared_errors))
+        best = variances.expand(2, -1)  # early stopping for each target, starting from the error of predicting the mean
+        for step in trange(
+            1, UPDATES + 1, desc="Testing whether memory helps", unit="update", leave=False, disable=None
+        ):
+            update()
+            optimizer.set_learning_rate(LEARNING_RATE * (1 - step / UPDATES))
+            if step % CHECK_EVERY == 0:
+                best = best.fmin(torch.stack([test(batch).clone() for batch in tests]).sum(0))
+        shares = zip(TARGETS, (best / variances).T.tolist(), variances / len(truths[0]), strict=True)
+        return {target: Errors(*pair) for target, pair, variance in shares if variance > 1e-6}
+
+    def residuals(self, batch: Batch, with_history: bool) -> tuple[Tensor, Tensor]:
+        """All the targets side by side, and what one network gets wrong of them; both `[B, T, sum(sizes)]`."""
+        truth = torch.cat(targets := self._targets(batch), -1)
+        return truth, truth - torch.cat(self.networks[with_history](batch, targets[-1]), -1)
+
+    def frames(self, batch: Batch) -> Tensor:
+        """`[B, T+1, sizes[0]]`: the numbers, and then the labels as one-hot vectors, without the burn-in."""
+        spec, (rows, steps) = self.spec, batch.mask.shape
+        at = torch.arange(rows)[:, None], batch.burn_in[:, None] + torch.arange(steps + 1)
+        frames = {name: part[at] for name, part in named_parts(batch.observations).items() if name not in spec.images}
+        parts = [frames[name].reshape(rows, steps + 1, -1) for name in spec.vector_sizes]
+        labels = [OneHot(it)(frames[name].flatten(0, 1)).unflatten(0, (rows, -1)) for name, it in spec.labels.items()]
+        return torch.cat([torch.empty(rows, steps + 1, 0), *parts, *labels], -1)
+
+    def _targets(self, batch: Batch) -> list[Tensor]:
+        """Each `[B, T, size]`: the next frame (changes of numbers, and one-hot labels), the reward, and the action."""
+        spec, scales, frames = self.spec, self.scales, self.frames(batch)
+        changes = frames[..., : spec.state_size].diff(dim=1) / scales.change_std
+        frame = torch.cat([changes, frames[:, 1:, spec.state_size :]], -1).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+        actions = spec.choices.one_hot(batch.actions).float() if spec.discrete else batch.actions
+        return [frame, (batch.rewards[..., None] - scales.reward_shift) / scales.reward_std, actions]
+
+    def _squared_errors(self, batch: Batch) -> Tensor:
         """`[2, 3]`: the summed squared error of each network on each target."""
-        results = (zip(network(batch, targets[-1]), targets, strict=True) for network in networks)
+        targets = self._targets(batch)
+        results = (zip(network(batch, targets[-1]), targets, strict=True) for network in self.networks)
         errors = [torch.stack([(a - b).square().sum(-1) for a, b in pairs]) for pairs in results]  # [3, B, T]
         return torch.stack(errors).where(batch.mask, 0.0).sum((2, 3))
-
-    def learn() -> None:
-        batch, targets = example(replay)
-        gradient_step(optimizer, {"errors": (squared_errors(batch, *targets) / variances.clamp(min=1)).sum()})
-
-    update, test = Traced(learn, enabled=bool(seq_len)), Traced(torch.no_grad()(squared_errors))
-    best = variances.expand(2, -1)  # early stopping for each target, starting from the error of predicting the mean
-    for step in trange(1, UPDATES + 1, desc="Testing whether memory helps", unit="update", leave=False, disable=None):
-        update()
-        optimizer.set_learning_rate(LEARNING_RATE * (1 - step / UPDATES))
-        if step % CHECK_EVERY == 0:
-            best = best.fmin(torch.stack([test(batch, *targets).clone() for batch, targets in tests]).sum(0))
-    shares = zip(TARGETS, (best / variances).T.tolist(), variances / len(truths[0]), strict=True)
-    return {target: Errors(*pair) for target, pair, variance in shares if variance > 1e-6}
-
-
-def _targets(batch: Batch, spec: Spec, scales: Scales) -> list[Tensor]:
-    """Each `[B, T, size]`: the next frame (changes of numbers, and one-hot labels), the reward, and the action."""
-    rows, steps = batch.mask.shape
-    at = torch.arange(rows)[:, None], batch.burn_in[:, None] + torch.arange(steps + 1)
-    frames = {name: part[at] for name, part in named_parts(batch.observations).items() if name not in spec.images}
-    parts = [frames[name].reshape(rows, steps + 1, -1) for name in spec.vector_sizes]
-    numbers = torch.cat([torch.empty(rows, steps + 1, 0), *parts], -1)
-    one_hots = [OneHot(entries)(frames[name][:, 1:].flatten(0, 1)) for name, entries in spec.labels.items()]
-    labels = [one_hot.unflatten(0, (rows, steps)) for one_hot in one_hots]
-    frame = torch.cat([numbers.diff(dim=1) / scales.change_std, *labels], -1).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-    actions = spec.choices.one_hot(batch.actions).float() if spec.discrete else batch.actions
-    return [frame, (batch.rewards[..., None] - scales.reward_shift) / scales.reward_std, actions]

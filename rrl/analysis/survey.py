@@ -10,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rrl.analysis.memory_probe import Errors
+from rrl.analysis.memory_span import Span
 from rrl.core import atomic_write, format_names, warn
 from rrl.core.observations import named_parts
 from rrl.data import Dataset, Episodes, Spec, row_blocks
@@ -106,7 +106,7 @@ def _warn_of_jumps(episodes: Episodes) -> None:
 
 
 @rc_context({"text.parse_math": False, "font.size": 9})  # a $ in a column's name must not start a formula
-def draw_data(path: Path, dataset: Dataset, report: dict, memory: dict[str, Errors]) -> None:
+def draw_data(path: Path, dataset: Dataset, report: dict, span: Span | None) -> None:
     episodes, figure = dataset.episodes, Figure(figsize=(11, 6.5), layout="constrained")
     axes = figure.subplot_mosaic([["returns", "lengths", "actions", "memory"], ["frames"] * 4])
     shown = slice(None, None, 1 + len(episodes.lengths) // MAX_POINTS)
@@ -128,12 +128,13 @@ def draw_data(path: Path, dataset: Dataset, report: dict, memory: dict[str, Erro
         actions = episodes.actions[:: 1 + len(episodes.actions) // MAX_POINTS]
         axes["actions"].hist(actions.reshape(len(actions), -1)[:, :MAX_LINES].astype(float), 30, histtype="step")
 
-    for offset, field in zip((-0.2, 0.2), Errors._fields, strict=True):
-        heights = [getattr(errors, field) for errors in memory.values()]
-        axes["memory"].bar(np.arange(len(memory)) + offset, heights, 0.4, label=field.replace("_", " "))
-    axes["memory"].set(title="variance left unexplained", ylim=(0, 1.3))
-    axes["memory"].set_xticks(range(len(memory)), [name.replace("_", "\n") for name in memory])
-    axes["memory"].legend()
+    for name, curve in span.curves.items() if span else ():
+        axes["memory"].plot(*zip(*sorted(curve.items()), strict=True), ".-", label=name.replace("_", " "))
+    axes["memory"].set(title="variance left unexplained", xlabel="steps of history", ylim=(-0.03, 1.3))
+    axes["memory"].set_xscale("symlog", linthresh=1)
+    if span:
+        axes["memory"].axvline(span.steps, color="0.3", linestyle=":")
+        axes["memory"].legend(fontsize=8)
     _draw_frames(axes["frames"], dataset, list(report["ranges"]))
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=100)

@@ -11,7 +11,7 @@ from typing import Any
 
 from rrl.analysis.columns import survey_columns
 from rrl.analysis.draft import describe_table, draft_task
-from rrl.analysis.memory_probe import probe_memory
+from rrl.analysis.memory_span import measure_memory
 from rrl.analysis.survey import draw_data, survey
 from rrl.analysis.task_figures import describe_task, task_figures
 from rrl.config import Config
@@ -29,9 +29,6 @@ from rrl.training import compute_context, pick_device
 from rrl.workflows import open_data, optional_simulator
 
 KEYS = ("env", "seed", "out", "json", "plugins")
-# Memory helps if it explains this much more of a target's variance. Actions need more, because a behaviour policy
-# that is a steep function of the current frame is also easier to fit with a history.
-MIN_GAIN = {"next_frame": 0.1, "reward": 0.1, "action": 0.2}
 DETERMINISTIC_ERROR = 0.2  # about the unexplained share of the actions' variance if one action in ten is random
 MAX_WARNINGS, MAX_RANGES = 12, 40
 
@@ -104,16 +101,16 @@ def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, An
     if on_survey:
         on_survey(report)
     with compute_context(pick_device("cpu"), 1, config.seed):
-        memory = probe_memory(episodes, spec)
+        memory, span = measure_memory(episodes, spec)
     if "action" in memory and (unexplained := min(memory["action"])) < DETERMINISTIC_ERROR:
         found = f"the history explains {1 - unexplained:.0%} of the actions' variance"
         advice = "The logs say little about other actions, so expect to match the behaviour policy, not to beat it."
         warn(f"The behaviour is nearly deterministic: {found}. {advice}")
     picture.parent.mkdir(parents=True, exist_ok=True)
-    draw_data(picture, dataset, report, memory)
-    helps = any(errors.without_history - errors.with_history > MIN_GAIN[name] for name, errors in memory.items())
+    draw_data(picture, dataset, report, span)
+    answer = {"memory_helps": span and span.steps > 0, "memory_steps": span and span.steps}
     by_target = {name: errors._asdict() for name, errors in memory.items()}
-    return report | {"memory_helps": helps if memory else None, "memory": by_target, "picture": str(picture)}
+    return report | answer | {"memory": by_target, "picture": str(picture)}
 
 
 def _survey_text(report: dict[str, Any]) -> str:
@@ -146,5 +143,8 @@ def _memory_text(report: dict[str, Any]) -> str:
     verdict = {True: "yes", False: "no", None: "the data is too small or too constant to tell"}[report["memory_helps"]]
     error = "{without_history:.1%} of its variance is unexplained by the frame, and {with_history:.1%} by the history"
     memory = {name.replace("_", " "): error.format(**errors) for name, errors in report["memory"].items()}
+    verdict += f", for {report['memory_steps']} steps back. model=auto chooses a memory for that" * bool(
+        report["memory_steps"]
+    )
     found = f"Does memory help here? {verdict.capitalize()}.\n{aligned_rows(memory)}".strip()
     return f"{found}\n\n{aligned_rows({'picture': report['picture']})}"

@@ -31,6 +31,8 @@ class TrainConfig(Section):
     env_steps: int | None = setting(None, at_least=1)
     init_from: str | None = None
     precision: str = setting("float32", choices=("auto", "float32", "bfloat16"))
+    memory_steps: int | None = setting(None, at_least=0, at_most=10_000_000)
+    augment: bool | None = setting(None, if_absent=False)
     trace: bool = True
     cuda_graph: bool = False
     stream: bool = False

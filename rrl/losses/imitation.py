@@ -1,7 +1,9 @@
 """The behaviour cloning loss, and its weight in an actor's loss."""
 
 import math
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from rrl.data import Scalars
@@ -24,6 +26,11 @@ def cloning_losses(output: Tensor, actions: Tensor, mask: Tensor, weights: Tenso
     std_error = action_std(output) - math.sqrt(math.pi / 2) * error.detach().abs()  # Gaussian: std = √(π/2) E|x|
     errors = {"imitation_loss": error, "spread_loss": std_error}
     return {name: masked_mean(weights * it.square().mean(-1), mask) for name, it in errors.items()}
+
+
+def cross_entropy(branches: Sequence[Tensor], logged: Sequence[Tensor]) -> Tensor:
+    """`[*steps]`, summed over the `branches` of logits `[*steps, n]`, of which the actions have the `logged` ones."""
+    return torch.stack([logits.logsumexp(-1) - own for logits, own in zip(branches, logged, strict=True)]).sum(0)
 
 
 def imitation_weight(error: Tensor, variance: float) -> Tensor:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import layer_norm, softplus
 
 from rrl.data import ContinuousActions, Spec
@@ -92,9 +91,10 @@ class NormalizedRelu(torch.autograd.Function):
         return output
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         x, scale, output = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative, as in a gradient penalty
+            return torch.autograd.grad(layer_norm(x, x.shape[-1:]).relu(), x, gradient, create_graph=True)[0]
         passed, only_input = torch.ops.aten.threshold_backward(gradient, output, 0), [True, False, False]
         moments = torch.zeros_like(scale), scale
         return torch.ops.aten.native_layer_norm_backward(passed, x, x.shape[-1:], *moments, None, None, only_input)[0]

@@ -22,7 +22,7 @@ TASK_KEYS = ("env.dataset", "env.id")
 IGNORED_KEYS = (
     *("seed", "out", "device", "logger.", "env.vectorization", "env.observe_sets.", "model.state_shape"),
     *("train.threads", "train.log_every", "train.checkpoint_every", "train.trace", "train.cuda_graph", "train.stream"),
-    *("eval.every", "eval.num_envs", "plugins"),
+    *("eval.every", "eval.num_envs", "plugins", "train.memory_steps"),
 )
 # These settings change the defaults of others, so they are preferred for naming a group.
 MAIN_KEYS = (*TASK_KEYS, "algo.name", "model.name", "env.observe", "train.seq_len", "train.env_steps")

@@ -42,6 +42,7 @@ ADDED_KEYS: tuple[str, ...] = (
     "env.actuator",
     "env.limits.",
     "env.missing.",
+    "train.augment",
 )
 ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value", "world.")
 
@@ -147,7 +148,7 @@ class Planner:
         """Where a job runs does not count. A data file that has changed since the job trained makes it another job."""
         flat = dotted(given)
         flat = {key: value for key, value in flat.items() if value not in (None, []) or not key.startswith(ADDED_KEYS)}
-        for key in ("out", *PLACEMENT_KEYS):
+        for key in ("out", "train.trace", "train.memory_steps", *PLACEMENT_KEYS):  # none of these changes a result
             flat.pop(key, None)
         if (saved := Path(str(flat.get("env.dataset")))).parent == self.folder and SAVED_NAME.fullmatch(saved.name):
             flat["env.dataset"] = saved.name  # `rrl.train(data=)` wrote it, and it moves with the sweep's folder

@@ -73,7 +73,9 @@ class Loop:
         self.update: Callable[[Batch], Scalars] = partial(updater.autocast_update, learner, precision=self.precision)
         if config.train.cuda_graph and task.device.type == "cuda":
             self.update = updater.GraphedUpdate(learner, self.precision, task.device)
-        elif updater.can_trace(config, task.device) and config.train.slice_steps and not config.algo.needs_world:
+        elif (
+            updater.can_trace(learner, config, task.device) and config.train.slice_steps and not config.algo.needs_world
+        ):
             self.update = Traced(self.update)
         ranks.broadcast(learner.state_dict().values())
 

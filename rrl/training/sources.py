@@ -9,8 +9,9 @@ import torch
 from rrl.algos.common import Learner
 from rrl.algos.common.world_learner import WorldLearner
 from rrl.config import Config
-from rrl.data import Batch, measure_scales
+from rrl.data import Batch, Spec, measure_scales
 from rrl.data.replay import ReplayBuffer, RingBuffer
+from rrl.data.replay.augment import shift_images
 from rrl.nn import encoders_in
 from rrl.play import Collector
 from rrl.training import ranks
@@ -23,11 +24,12 @@ WIDEN_EVERY = 100  # updates
 
 
 class LoggedSource(BatchSource):
-    def __init__(self, replay: ReplayBuffer) -> None:
-        self.replay = replay
+    def __init__(self, replay: ReplayBuffer, augmented: Spec | None = None) -> None:
+        self.replay, self.augmented = replay, augmented
 
     def sample(self, rows: int) -> Batch:
-        return self.replay.sample(rows)
+        batch = self.replay.sample(rows)
+        return shift_images(batch, self.augmented) if self.augmented else batch
 
 
 class OnlineSource(BatchSource):
@@ -89,7 +91,7 @@ def make_source(config: Config, task: Task, learner: Learner, envs: list) -> tup
     if logged and isinstance(learner, WorldLearner):
         return WorldSource(logged, learner, config, task), heldout
     if logged and not envs:
-        return LoggedSource(logged), heldout
+        return LoggedSource(logged, spec if spec.images and train.augment is not False else None), heldout
     ring = RingBuffer(spec, example_observation(envs[0], spec), config.online.replay_size or 0, len(envs), *layout)
     collector = Collector(ring, envs, config.online, config.seed, trained=bool(train.init_from))
     return OnlineSource(collector, logged, learner, config), heldout

@@ -12,7 +12,7 @@ from rrl.config import Config
 from rrl.core import UserError, require
 from rrl.data import Batch, Scalars
 from rrl.nn.seeding import seeded
-from rrl.registry import ALGORITHMS, MEMORIES
+from rrl.registry import MEMORIES
 from rrl.training import ranks
 
 EAGER_UPDATES = 3  # run before a graph is captured, so that the optimiser's state and the kernels' plans exist
@@ -56,10 +56,10 @@ def update_on_ranks(learner: Learner, update: Callable[[Batch], Scalars], batch:
         learner.mean_over_ranks = None
 
 
-def can_trace(config: Config, device: torch.device) -> bool:
-    """A plug-in may keep state in Python, which a replay would not see."""
-    is_built_in = not ALGORITHMS.plugin_of(config.algo.name) and not MEMORIES.plugin_of(config.model.name)
-    return config.train.trace and is_built_in and device.type == "cpu" and ranks.count() == 1
+def can_trace(learner: Learner, config: Config, device: torch.device) -> bool:
+    """A subclass or a plug-in's memory may keep state in Python, which a replay would not see."""
+    is_safe = vars(type(learner)).get("traceable", False) and not MEMORIES.plugin_of(config.model.name)
+    return is_safe and device.type == "cpu" and ranks.count() == 1
 
 
 class GraphedUpdate:

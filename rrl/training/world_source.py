@@ -61,7 +61,7 @@ class WorldSource(BatchSource):
             warn(f"The world cannot compute {format_names(objective.ignored)}, so training ignores it.")
         with seeded(task.device, self.config.seed):
             imagination = Imagination(world.model.to(task.device), logged(task), objective)
-            self.learner.use_world(imagination, world.report, can_trace(self.config, task.device))
+            self.learner.use_world(imagination, world.report, can_trace(self.learner, self.config, task.device))
         return world.report
 
     def before_update(self, step: int) -> None:

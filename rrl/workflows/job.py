@@ -16,6 +16,7 @@ from rrl.data.sources import absolute_name
 from rrl.envs import simulators
 from rrl.evaluation import METHODS
 from rrl.evaluation.heldout import HeldOutEvaluator
+from rrl.nn.trace import tracing
 from rrl.policy import Policy
 from rrl.runs import RunFolder, Tracker
 from rrl.training import Evaluator, Loop, Task, compute_context, default_threads, make_source, ranks
@@ -42,7 +43,7 @@ def run_job(
     """Train a new run, which may start from another run's `weights`, or continue one from its `checkpoint`."""
     require_memory_for(config, task)
     threads = config.train.threads or default_threads(task.spec.is_small)
-    with compute_context(task.device, threads, config.seed), ExitStack() as stack:
+    with compute_context(task.device, threads, config.seed), tracing(config.train.trace), ExitStack() as stack:
         _require_same_run_on_all_ranks(config, task, checkpoint)
         # Every periodic method runs where it can. Another runs only if eval.method names it, once, at the end.
         methods = [it(config, task, stack) for name, it in METHODS.items() if it.periodic or name == config.eval.method]

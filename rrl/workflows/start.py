@@ -21,6 +21,7 @@ from rrl.runs import RunFolder
 from rrl.training import Task, pick_device, pick_precision, ranks, require_gpu_for
 from rrl.training.memory import require_memory_for
 from rrl.training.world_fit import open_world, require_fittable
+from rrl.workflows.auto_model import choose_model, warn_of_short_slices
 from rrl.workflows.init_from import open_source_run, with_inherited
 from rrl.workflows.inputs import open_inputs
 from rrl.workflows.job import run_job, with_absolute_paths
@@ -62,7 +63,10 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
         _require_world(config, dataset, spec)
     config = with_absolute_paths(config.with_values({"env.kwargs": simulator_kwargs(config.env)}), folder)
     task = Task.for_training(config, spec, device, dataset, env)
+    if config.model.name == "auto":
+        config = choose_model(config, task, _non_null(typed))
     config = resolve(config, task.info(), _non_null(typed))
+    warn_of_short_slices(config)
     run_job(config, task, scales, folder, typed, weights=weights)
     return folder.path
 

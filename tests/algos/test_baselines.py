@@ -11,6 +11,7 @@ import rrl
 from helpers import (
     BRANCHED,
     CONTINUOUS,
+    DISCRETE,
     QUICK,
     SEED,
     assert_same_training,
@@ -57,6 +58,21 @@ def test_iql_equals_a_loop_over_the_formulas(standardize, monkeypatch):
         np.mean([(0.8 if gap > 0 else 0.2) * gap**2 for gap in gaps]),
         np.mean(np.minimum(np.exp(4 * advantages), 100) * errors),
     ]
+    assert floats(learner, batch, "td", "value", "imitation") == pytest.approx(expected, rel=1e-6)
+
+
+@torch.no_grad()
+def test_discrete_iql_equals_a_loop_over_the_formulas():
+    learner, batch = in_float64(DISCRETE, "algo=iql", *CRITIC, "algo.beta=2")
+    logits, now, slow = learner.actor(batch), learner.q_network(batch), learner.q_target(batch)
+    values, td, gaps, errors = learner.value(learner.q_target.encoder.encode(batch))[..., 0], [], [], []
+    for b, t in batch.mask.nonzero().tolist():
+        action, later = batch.actions[b, t], 0 if batch.terminated[b, t] else 0.9 * values[b, t + 1]
+        td.append(float(now[b, t, action] - batch.rewards[b, t] - later) ** 2)
+        gaps.append(float(slow[b, t, action] - values[b, t]))
+        errors.append(-float(logits[b, t].softmax(0)[action].log()))
+    weights = np.minimum(np.exp(2 * ((gaps - np.mean(gaps)) / np.std(gaps)).clip(-3, 3)), 100)
+    expected = [np.mean(td), np.mean([(0.8 if gap > 0 else 0.2) * gap**2 for gap in gaps]), np.mean(weights * errors)]
     assert floats(learner, batch, "td", "value", "imitation") == pytest.approx(expected, rel=1e-6)
 
 

@@ -17,6 +17,7 @@ SAMPLED = pytest.param(CONTINUOUS, ("algo=cql", "algo.penalty=sampled", LAGRANGE
 CHOOSING = pytest.param(DISCRETE, ("algo=cql", LAGRANGE), id="cql discrete")
 OTHERS = [
     pytest.param(CONTINUOUS, ("algo=iql",), id="iql"),
+    pytest.param(BRANCHED, ("algo=iql",), id="iql discrete"),
     pytest.param(CONTINUOUS, ("algo=td3_bc",), id="td3_bc"),
     pytest.param(CONTINUOUS, ("algo=sac", "algo.td_lambda=0.7"), id="sac"),
     pytest.param(BRANCHED, ("algo=dqn",), id="dqn"),

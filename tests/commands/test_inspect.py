@@ -16,7 +16,7 @@ def inspect(rrl_command, monkeypatch):
     def run(*arguments, probing=False):
         with monkeypatch.context() as patch:
             if not probing:
-                patch.setattr("rrl.commands.inspect.probe_memory", lambda *given: {})
+                patch.setattr("rrl.commands.inspect.measure_memory", lambda *given: ({}, None))
                 patch.setattr("rrl.commands.inspect.draw_data", lambda *given: None)
             status, out, err = rrl_command("inspect", "json=true", f"seed={SEED}", *arguments)
         assert status == 0, err
@@ -32,6 +32,7 @@ def pendulum_rows(episodes=20, act=None):
 @pytest.mark.learning
 def test_memory_helps_on_pendulum_with_the_velocity_hidden(inspect):
     found = inspect(f"env.dataset={write_hdf5('data.h5', **pendulum_rows(40))}", "env.observe=[0,1]", probing=True)
+    assert 1 <= found["memory_steps"] <= 4
     assert found["memory_helps"] and found["warnings"] == [] and Image.open("inspect.png").width > 500
 
 
@@ -44,7 +45,9 @@ def test_with_nothing_hidden_memory_does_not_help_and_a_deterministic_behaviour_
 @pytest.mark.learning
 def test_a_cue_that_only_the_reward_shows_is_found(inspect):
     cue = write_hdf5("cue.h5", **as_rows(play(gym.make("toy_envs:Cue-v0"), 300)))
-    errors = inspect(f"env.dataset={cue}", probing=True)["memory"]["reward"]
+    found = inspect(f"env.dataset={cue}", probing=True)
+    errors = found["memory"]["reward"]
+    assert 5 <= found["memory_steps"] <= 8
     assert errors["with_history"] < 0.1 and errors["without_history"] > 0.4
 
 
@@ -146,6 +149,8 @@ def test_a_mistake(arguments, message, rrl_command):
 
 def test_the_survey_is_printed_before_the_probe_trains(monkeypatch, capsys):
     printed = []
-    monkeypatch.setattr("rrl.commands.inspect.probe_memory", lambda *_: printed.append(capsys.readouterr().out) or {})
+    monkeypatch.setattr(
+        "rrl.commands.inspect.measure_memory", lambda *_: printed.append(capsys.readouterr().out) or ({}, None)
+    )
     assert rrl.cli.main(["inspect", f"env.dataset={record('Pendulum-v1')}"]) == 0
     assert "state_shape" in printed[0] and "Ranges" in printed[0] and "Does memory help" in capsys.readouterr().out

@@ -109,7 +109,7 @@ def test_data_never_goes_into_a_folder_that_holds_a_run(arrays):
 
 
 def test_evaluate_and_inspect_return_what_the_commands_print(arrays, rrl_command, monkeypatch):
-    monkeypatch.setattr("rrl.commands.inspect.probe_memory", lambda *given: {})
+    monkeypatch.setattr("rrl.commands.inspect.measure_memory", lambda *given: ({}, None))
     monkeypatch.setattr("rrl.commands.inspect.draw_data", lambda *given: None)
     run = rrl.train(pendulum())
     assert rrl.evaluate(run) == json.loads(rrl_command("eval", f"run={run}", "json=true")[1])

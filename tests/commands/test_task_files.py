@@ -24,7 +24,7 @@ from rrl.workflows.inputs import fitted_to
 
 @pytest.fixture
 def no_probe(monkeypatch):
-    monkeypatch.setattr("rrl.commands.inspect.probe_memory", lambda *_: {})
+    monkeypatch.setattr("rrl.commands.inspect.measure_memory", lambda *_: ({}, None))
     monkeypatch.setattr("rrl.commands.inspect.draw_data", lambda *_: None)
 
 

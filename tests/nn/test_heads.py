@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from helpers import CONTINUOUS, config_for, random_episodes
 from rrl.data.scales import measure_scales
-from rrl.nn.heads import TwinQ, greedy_action, sample_actions
+from rrl.nn.heads import NormalizedRelu, TwinQ, greedy_action, sample_actions
 from rrl.nn.networks import Critic
 
 
@@ -50,3 +50,12 @@ def test_log_densities_are_those_of_a_squashed_gaussian():
 
 def test_a_saturated_action_has_a_finite_density():
     assert sample_actions(torch.tensor([50.0, 0.0]), 3)[1].isfinite().all()
+
+
+def test_the_fast_layer_norm_equals_torchs_up_to_the_second_derivative():
+    x, direction = torch.randn(2, 3, 5, 8, dtype=torch.float64)
+    x, found = x.requires_grad_(), []
+    for y in (NormalizedRelu.apply(x - x.mean(-1, keepdim=True)), torch.nn.functional.layer_norm(x, [8]).relu()):
+        first = [torch.autograd.grad(y, x, direction, retain_graph=True, create_graph=it)[0] for it in (False, True)]
+        found.append([y, *first, *torch.autograd.grad(first[1].square().sum(), x)])
+    torch.testing.assert_close(*found)

@@ -1,19 +1,26 @@
 """A replay gives exactly what the function would, and a function that cannot be replayed is simply called."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from helpers import BRANCHED, CONTINUOUS, DISCRETE, MODELS, build
+import rrl
+from helpers import BRANCHED, CONTINUOUS, DISCRETE, MODELS, build, pendulum
 from rrl.nn.adam import Adam
 from rrl.nn.trace import PLAIN_CALLS, Traced
-from rrl.training.updater import autocast_update
+from rrl.nn.trace.replay import Replay
+from rrl.training.updater import autocast_update, can_trace
 
 CALLS = PLAIN_CALLS + 5  # two recordings, the replay that binds its calls, and two more
 LEARNERS = [(CONTINUOUS, f"algo={name}") for name in ("cql", "td3_bc", "iql", "sac", "bc")]
-LEARNERS += [(CONTINUOUS, "algo.penalty=exact"), (DISCRETE, "algo=cql"), (BRANCHED, "algo=dqn"), (BRANCHED, "algo=bc")]
+LEARNERS += [
+    (CONTINUOUS, "algo.penalty=exact"),
+    (DISCRETE, "algo=cql"),
+    *((BRANCHED, f"algo={it}") for it in ("dqn", "bc", "iql")),
+]
 
 
 def assert_same_updates(spec, *options, precision="float32"):
@@ -61,6 +68,20 @@ def test_a_replay_skips_python_and_follows_its_inputs_its_state_and_a_changed_ra
     assert_close(weight, torch.tensor([-210.0, 210.0]))
     assert traced(torch.tensor([1.0, 4.0]))["twice"].tolist() == [2, 8] and len(calls) == PLAIN_CALLS + 2
     assert traced(torch.ones(()))["twice"].tolist() == 2  # another shape
+
+
+def test_a_subclass_is_not_traced_unless_it_says_so_and_the_key_stops_all_tracing(monkeypatch):
+    recordings = []
+    monkeypatch.setattr("rrl.nn.trace.Replay", lambda *given: recordings.append(1) or Replay(*given))
+    given = pendulum(f"train.steps={CALLS}", "eval.method=fqe", f"eval.updates={CALLS}", "algo=bc")
+    rrl.train([*given, "train.trace=false"])
+    assert not recordings
+    rrl.train(given)
+    assert len(recordings) == 2
+    learner, config = build(CONTINUOUS, "algo=bc")[0], SimpleNamespace(model=SimpleNamespace(name="lstm"))
+    assert can_trace(learner, config, torch.device("cpu"))
+    learner.__class__ = type("Edited", (type(learner),), {})
+    assert not can_trace(learner, config, torch.device("cpu"))
 
 
 def counts_in_python(state, x):

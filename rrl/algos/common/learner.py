@@ -29,6 +29,7 @@ class Learner(nn.Module, Generic[ConfigType]):
     value, because a GPU would have to wait.
     """
 
+    traceable = False  # each class that keeps strictly to those rules sets it for itself; see docs/extending.md
     actor: Actor
     updates: Tensor
     optimizer: Adam

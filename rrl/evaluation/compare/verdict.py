@@ -57,7 +57,7 @@ def judge(
 def extrapolation_error(bias: float, distance: float) -> float:
     """A network that misjudges the controller by `bias` misjudges a policy by more, the further that is from the log.
 
-    `distance` is the policy's mean squared distance from the clone, as a multiple of the logged actions' own.
+    `distance` is the policy's mean squared distance from the clone, divided by that of the logged actions.
     """
     return abs(bias) * min(math.sqrt(distance), MAX_EXTRAPOLATION)
 

@@ -3,7 +3,9 @@
 docs/performance.md says when that applies.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar, cast
 
 import torch
@@ -17,17 +19,29 @@ from rrl.nn.trace.replay import Replay
 PLAIN_CALLS = 10  # come first, so that the optimiser's state exists, and so that a very short run records nothing
 
 Result = TypeVar("Result")
+_allowed = ContextVar("tracing", default=True)
+
+
+@contextmanager
+def tracing(allowed: bool) -> Iterator[None]:
+    """If not `allowed`, whatever is made `Traced` in here is simply called."""
+    token = _allowed.set(allowed)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
 
 
 class Traced(Generic[Result]):
     """Calls `function`, which must work on CPU tensors, and keep all its state in tensors that it changes in place.
 
-    Two calls in a row are recorded. Only if they are the same, and read no tensor's value, do later calls with the same
-    shapes replay them. The tensors that a replay returns are overwritten by the next one.
+    Two calls in a row are recorded. If they are the same, later calls with the same shapes replay them. That rules out
+    `.item()` and counters, but not `.tolist()`, `.numpy()` or something that happens only every so many calls.
+    The tensors that a replay returns are overwritten by the next one.
     """
 
     def __init__(self, function: Callable[..., Result], enabled: bool = True) -> None:
-        self.function, self.enabled, self.calls = function, enabled, 0
+        self.function, self.enabled, self.calls = function, enabled and _allowed.get(), 0
         self.inputs: list[Any] = []
         self.first: Any = None
         self.replay: Replay | None = None
@@ -49,11 +63,11 @@ class Traced(Generic[Result]):
         return result
 
     def _take(self, arguments: tuple[Tensor | Batch, ...]) -> bool:
-        """Copies the `arguments` to the tensors that the recording reads. False if their shapes differ."""
+        """Copies the `arguments` to the tensors that the recording reads. False if their shapes or types differ."""
         if not self.inputs:
             self.inputs = [Batch.combine(Tensor.clone, it) if isinstance(it, Batch) else it.clone() for it in arguments]
         pairs = list(zip(_tensors(self.inputs), _tensors(arguments), strict=True))
-        if any(own.shape != given.shape for own, given in pairs):
+        if any((own.shape, own.dtype) != (given.shape, given.dtype) for own, given in pairs):
             return False
         for own, given in pairs:
             own.copy_(given)

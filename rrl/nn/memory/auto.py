@@ -1,0 +1,6 @@
+"""`model=auto` is an LSTM until `rrl.workflows.auto_model` has chosen a memory from the data."""
+
+from rrl.nn import register_memory
+from rrl.nn.memory.lstm import LSTM
+
+register_memory("auto", LSTM)

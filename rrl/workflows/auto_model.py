@@ -1,0 +1,62 @@
+"""`model=auto`: chooses the memory, the slices and the discount from the span of history that the data shows."""
+
+import math
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from typing import Any
+
+from rrl.analysis.memory_span import Span, measure_memory
+from rrl.config import Config, TaskInfo, dotted
+from rrl.config.compose import Composer
+from rrl.core import print_note, warn
+from rrl.registry import MEMORIES
+from rrl.training import Task, compute_context, pick_device
+
+DEFAULT_REACH, LSTM_REACH = 8, 16  # steps of history that an LSTM learns from the default slices, and from longer ones
+SHORT_EPISODE, WHOLE_FACTOR = 64, 4  # an episode is used whole if it has at most these steps, or this many spans
+ROWS, WIDTH = 8, 32  # for long rows
+FRAMES, FEWEST_UPDATES, MOST_UPDATES = 3_000_000, 1_500, 10_000  # of a small task's run on long rows
+
+
+def choose_model(config: Config, task: Task, typed: Collection[str]) -> Config:
+    """The `config` with a real memory. A value that the user gave stays."""
+    span = None
+    if task.dataset and not config.algo.needs_world:
+        with compute_context(pick_device("cpu"), 1, config.seed):
+            span = measure_memory(task.dataset.episodes, task.spec)[1]
+    name, values, reason = choice_for(span, task.info(), config.algo.gamma)
+    config = replace(config, model=MEMORIES.get(name).config(**asdict(config.model) | {"name": name}))
+    given, defaults = dotted(asdict(config)), dotted(Composer().compose({"algo": config.algo.name}))
+    values = {key: it for key, it in values.items() if key not in typed and given[key] in (None, defaults.get(key))}
+    chosen = " ".join(f"{key}={value}" for key, value in ({"model": name} | values).items())
+    print_note(f"model=auto chose {chosen}, because {reason}.")
+    return config.with_values(values | {"train.memory_steps": span and span.steps})
+
+
+def warn_of_short_slices(config: Config) -> None:
+    train, span = config.train, config.train.memory_steps or 0
+    if train.slice_steps and span > 1.5 * (frames := train.burn_in + train.slice_steps):
+        problem = f"The history matters for {span:,} steps, but the memory learns from slices of {frames}"
+        warn(f"{problem}. Use model=auto, and leave out train.seq_len and train.burn_in.")
+
+
+def choice_for(span: Span | None, task: TaskInfo, gamma: float) -> tuple[str, dict[str, Any], str]:
+    """The memory's name, values by dotted key, and the reason."""
+    if span is None:
+        return "lstm", {}, "it is the default, and no span was measured"
+    steps, reason = span.steps, f"the history helps to predict the data for {span.steps:,} steps back"
+    if steps <= DEFAULT_REACH:
+        return "lstm", {}, f"{reason}, which the default slices cover"
+    values: dict[str, Any] = {}
+    if span.is_an_actions_delay and gamma < (needed := round(1 - 0.5 / steps, 2 + len(str(steps)))):
+        values["algo.gamma"], reason = needed, f"{reason}, and an action takes that long to have its effect"
+    if task.longest_logged <= max(SHORT_EPISODE, WHOLE_FACTOR * steps):
+        values["train.seq_len"], row = "episode", task.longest_logged
+    elif steps <= LSTM_REACH:
+        return "lstm", values | {"train.burn_in": steps}, reason
+    else:
+        values, row = values | {"train.seq_len": steps, "train.burn_in": steps, "train.batch_size": ROWS}, steps
+    if task.small:
+        updates = min(max(100 * math.ceil(FRAMES / (ROWS * row) / 100), FEWEST_UPDATES), MOST_UPDATES)
+        values |= {"model.hidden_size": WIDTH, "train.steps": updates}
+    return "mingru", values, reason
