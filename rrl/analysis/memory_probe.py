@@ -16,7 +16,7 @@ from rrl.nn.memory.mlp import MLPConfig
 from rrl.nn.trace import Traced
 
 UPDATES, CHECK_EVERY, LEARNING_RATE = 600, 100, 5e-3
-BATCH_SIZE, SEQ_LEN = 20, 16
+BATCH_SIZE, SEQ_LEN, SHORT_EPISODE, WHOLE_SHARE = 20, 16, 32, 0.8
 HELD_OUT_SHARE, HELD_OUT_BATCHES, MIN_STEPS = 0.2, 12, 200
 TARGETS = ("next_frame", "reward", "action")
 # Memory helps if it explains this much more of a target's variance. Actions need more, because a behaviour policy
@@ -56,10 +56,11 @@ class Probe:
 
     def __init__(self, episodes: Episodes, spec: Spec) -> None:
         self.spec, self.scales = spec, measure_scales(episodes, spec)
-        self.data = ReplayBuffer(episodes, spec, min(SEQ_LEN, int(episodes.lengths.max())), 0, torch.device("cpu"))
+        self.is_short = (longest := int(episodes.lengths.max())) <= SHORT_EPISODE
+        self.data = ReplayBuffer(episodes, spec, longest if self.is_short else SEQ_LEN, 0, torch.device("cpu"))
         self.replay, heldout = self.data.split(HELD_OUT_SHARE)
         assert heldout
-        self.heldout, heldout.burn_in = heldout, SEQ_LEN // 2
+        self.heldout, heldout.burn_in = heldout, longest if self.is_short else SEQ_LEN // 2
         self.sizes = [target.shape[-1] for target in self._targets(self.replay.sample(1))]
         self.networks = [_Predictor(spec, self.scales, has_memory, self.sizes[0]) for has_memory in (False, True)]
 
@@ -72,7 +73,7 @@ class Probe:
         optimizer = adam([(network, LEARNING_RATE) for network in self.networks])
 
         def learn() -> None:
-            errors = self._squared_errors(self.replay.sample(BATCH_SIZE))
+            errors = self._squared_errors(self._sample())
             gradient_step(optimizer, {"errors": (errors / variances.clamp(min=1)).sum()})
 
         update, test = Traced(learn), Traced(torch.no_grad()(self._squared_errors))
@@ -100,6 +101,14 @@ class Probe:
         parts = [frames[name].reshape(rows, steps + 1, -1) for name in spec.vector_sizes]
         labels = [OneHot(it)(frames[name].flatten(0, 1)).unflatten(0, (rows, -1)) for name, it in spec.labels.items()]
         return torch.cat([torch.empty(rows, steps + 1, 0), *parts, *labels], -1)
+
+    def _sample(self) -> Batch:
+        """Most rows of short episodes are whole ones, so that a cue is seen with the step that needs it."""
+        slices = self.replay.draw(BATCH_SIZE)
+        if self.is_short:
+            is_whole, lengths = torch.rand(BATCH_SIZE, 1) < WHOLE_SHARE, self.replay.episodes[slices.episode, 2:]
+            slices = slices._replace(start=slices.start * ~is_whole, stop=lengths.where(is_whole, slices.stop))
+        return self.replay.gather(slices)
 
     def _targets(self, batch: Batch) -> list[Tensor]:
         """Each `[B, T, size]`: the next frame (changes of numbers, and one-hot labels), the reward, and the action."""

@@ -158,7 +158,8 @@ def test_a_resumed_run_equals_an_unbroken_one(algo, rrl_command):
 
 
 @pytest.mark.parametrize(
-    ("env_id", "algos"), [("Pendulum-v1", ["bc", "cql", "td3_bc", "iql", "sac"]), ("CartPole-v1", ["bc", "dqn", "bc"])]
+    ("env_id", "algos"),
+    [("Pendulum-v1", ["bc", "cql", "td3_bc", "iql", "sac"]), ("CartPole-v1", ["bc", "dqn", "iql", "dqn", "bc"])],
 )
 def test_a_run_starts_as_the_policy_of_any_other_algorithm(env_id, algos):
     options = [*QUICK, f"env.id={env_id}", f"env.dataset={record(env_id)}"]
@@ -201,7 +202,10 @@ def test_after_a_long_source_the_average_still_follows_the_new_run():
         (["algo=td3_bc", "algo.alpha=0"], "algo.alpha"),
         (["algo=bc", "algo.critic_lr=0.1"], "algo.critic_lr applies to algo=cql"),
         (["algo=bc", "online.enabled=true"], "only copy itself"),
-        (["algo=td3_bc", "env=cartpole-mixed", "env.id=CartPole-v1"], "as these are. Use algo=cql or algo=bc."),
+        (
+            ["algo=td3_bc", "env=cartpole-mixed", "env.id=CartPole-v1"],
+            "as these are. Use algo=iql or algo=cql or algo=bc.",
+        ),
     ],
 )
 def test_mistakes_are_named(options, message, rrl_command):

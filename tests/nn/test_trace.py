@@ -73,7 +73,7 @@ def test_a_replay_skips_python_and_follows_its_inputs_its_state_and_a_changed_ra
 def test_a_subclass_is_not_traced_unless_it_says_so_and_the_key_stops_all_tracing(monkeypatch):
     recordings = []
     monkeypatch.setattr("rrl.nn.trace.Replay", lambda *given: recordings.append(1) or Replay(*given))
-    given = pendulum(f"train.steps={CALLS}", "eval.method=fqe", f"eval.updates={CALLS}", "algo=bc")
+    given = pendulum(f"train.steps={CALLS}", "eval.method=fqe", "eval.updates=40", "algo=bc")
     rrl.train([*given, "train.trace=false"])
     assert not recordings
     rrl.train(given)

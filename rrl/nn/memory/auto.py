@@ -3,4 +3,9 @@
 from rrl.nn import register_memory
 from rrl.nn.memory.lstm import LSTM
 
-register_memory("auto", LSTM)
+
+class Auto(LSTM):
+    """No run stores this name."""
+
+
+register_memory("auto", Auto)
