@@ -21,6 +21,8 @@ def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Conf
         remedy = f"Use model.state_shape={to_override(task.state_shape)}, or leave it out."
         raise UserError(f"{problem}; the sequence length is no part of it. {remedy}")
     require(config.env.dataset or not config.eval.holdout, "eval.holdout is a share of env.dataset, and there is none.")
+    if not task.discrete:
+        config = config.with_values({"algo.memory_lr_scale": config.model.continuous_lr_scale}, only_nulls=True)
     config = config.with_values(_shared_choices(config, task) | config.algo.auto(task, config), only_nulls=True)
     config = resolve_online(config, task, typed)
     config = config.with_values(config.model.auto(task, config), only_nulls=True)

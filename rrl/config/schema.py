@@ -159,6 +159,7 @@ class ModelConfig(Section):
 
     prefix = "model."
     has_memory: ClassVar[bool] = True
+    continuous_lr_scale: ClassVar[float | None] = None  # if set, the default `algo.memory_lr_scale` for such actions
     name: str
     state_shape: Any = None  # ONE frame as the network sees it; derived when null, checked when given
     hidden_size: int = setting(auto=True, at_least=1)  # the memory's width

@@ -1,6 +1,5 @@
 """`model=auto`: chooses the memory, the slices and the discount from the span of history that the data shows."""
 
-import math
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
@@ -15,7 +14,8 @@ from rrl.training import Task, compute_context, pick_device
 DEFAULT_REACH, LSTM_REACH = 8, 16  # steps of history that an LSTM learns from the default slices, and from longer ones
 SHORT_EPISODE, WHOLE_FACTOR = 64, 4  # an episode is used whole if it has at most these steps, or this many spans
 ROWS, WIDTH = 8, 32  # for long rows
-FRAMES, FEWEST_UPDATES, MOST_UPDATES = 3_000_000, 1_500, 10_000  # of a small task's run on long rows
+# A small task's run on long rows. A small log gets fewer updates, since the memory would learn its noise by heart.
+EPOCHS, USUAL_UPDATES, MOST_UPDATES, FEWEST_UPDATES, STEPS_PER_UPDATE = 60, 1_500, 10_000, 300, 6
 
 
 def choose_model(config: Config, task: Task, typed: Collection[str]) -> Config:
@@ -24,7 +24,8 @@ def choose_model(config: Config, task: Task, typed: Collection[str]) -> Config:
     if task.dataset and not config.algo.needs_world:
         with compute_context(pick_device("cpu"), 1, config.seed):
             span = measure_memory(task.dataset.episodes, task.spec)[1]
-    name, values, reason = choice_for(span, task.info(), config.algo.gamma)
+    logged = len(task.dataset.episodes.rewards) if task.dataset else 0
+    name, values, reason = choice_for(span, task.info(), logged, config.algo.gamma)
     config = replace(config, model=MEMORIES.get(name).config(**asdict(config.model) | {"name": name}))
     given, defaults = dotted(asdict(config)), dotted(Composer().compose({"algo": config.algo.name}))
     values = {key: it for key, it in values.items() if key not in typed and given[key] in (None, defaults.get(key))}
@@ -40,8 +41,8 @@ def warn_of_short_slices(config: Config) -> None:
         warn(f"{problem}. Use model=auto, and leave out train.seq_len and train.burn_in.")
 
 
-def choice_for(span: Span | None, task: TaskInfo, gamma: float) -> tuple[str, dict[str, Any], str]:
-    """The memory's name, values by dotted key, and the reason."""
+def choice_for(span: Span | None, task: TaskInfo, logged: int, gamma: float) -> tuple[str, dict[str, Any], str]:
+    """The memory's name, values by dotted key, and the reason. The data has `logged` steps."""
     if span is None:
         return "lstm", {}, "it is the default, and no span was measured"
     steps, reason = span.steps, f"the history helps to predict the data for {span.steps:,} steps back"
@@ -57,6 +58,6 @@ def choice_for(span: Span | None, task: TaskInfo, gamma: float) -> tuple[str, di
     else:
         values, row = values | {"train.seq_len": steps, "train.burn_in": steps, "train.batch_size": ROWS}, steps
     if task.small:
-        updates = min(max(100 * math.ceil(FRAMES / (ROWS * row) / 100), FEWEST_UPDATES), MOST_UPDATES)
-        values |= {"model.hidden_size": WIDTH, "train.steps": updates}
+        updates = min(max(EPOCHS * logged // (ROWS * row), USUAL_UPDATES), MOST_UPDATES, logged // STEPS_PER_UPDATE)
+        values |= {"model.hidden_size": WIDTH, "train.steps": max(round(updates, -2), FEWEST_UPDATES)}
     return "mingru", values, reason
