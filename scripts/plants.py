@@ -67,11 +67,11 @@ PLANTS = {
     ),
     "greedy": cheetah(
         "env.dataset=rehearsal/halfcheetah/greedy-v0", baseline_steps=16_000, recorded="rehearsal/halfcheetah/greedy"
-    ),
+    )._replace(episodes=50),  # a clone stumbles in a few episodes, so ten say little
     "hopper": Plant(
         "env=hopper-medium env.observe=positions env.dataset=rehearsal/hopper/sampled-v0",
         "Hopper-v5",
-        40,
+        200,
         baseline_steps=16_000,
         recorded="rehearsal/hopper",
     ),
