@@ -111,8 +111,9 @@ def draw(rows: pd.DataFrame, path: str) -> None:
         ours.set_title(str(name))
         fqe.set_xlabel("true gain, % of the baseline")
         for panel in (ours, fqe):
-            panel.set_xscale("symlog", linthresh=100)
-            panel.set_yscale("symlog", linthresh=100)
+            if scale * part.truth.min() < -200:  # so that one large loss does not hide the rest
+                panel.set_xscale("symlog", linthresh=10)
+                panel.set_yscale("symlog", linthresh=10)
             ends = [min(scale * part.truth.min(), 0), max(scale * part.truth.max(), 0)]
             panel.plot(np.linspace(*ends, 200), np.linspace(*ends, 200), color="0.8", zorder=0)
     panels[0, 0].set_ylabel("gain by rrl compare, %")
