@@ -122,7 +122,7 @@ def beside_peers(scratch: Path) -> None:
     """Each row has one precision for both sides, and the peer's fastest set-up at that precision."""
     precisions = {"float32": ["float32"]} | ({"bfloat16": ["onednn", "bfloat16"]} if has_bfloat16(CPU) else {})
     print("| Workload | Precision | rrl | The fastest peer | Ratio | Peak MB: rrl, peer | Share of the peak rate |")
-    for name, precision in product("RMD", precisions):
+    for name, precision in product("RDM", precisions):
         data, penalties = write_hdf5(scratch / "data.hdf5", WORKLOADS[name]), [p for w, p in UPDATES if w == name]
         setups = [(library, "--precision", it) for library in ("torchrl", "d3rlpy") for it in precisions[precision]]
         setups += [("torchrl", "--precision", precision, "--compile")]

@@ -7,5 +7,5 @@ env:
     distractors: 0 # extra observation entries that are pure noise
   dataset: rrl/tmaze/length-${env.kwargs.length}-distractors-${env.kwargs.distractors}-v0
 model: {hidden_size: 32}
-train: {seq_len: episode, steps: 1500, memory_steps: "${env.kwargs.length}"}
+train: {seq_len: episode, steps: 1500}
 eval: {every: 500}

@@ -97,23 +97,22 @@ class DiscreteIQL(Learner[IQLConfig]):
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: IQLConfig) -> None:
         super().__init__(spec, scales, config)
-        # A discrete learner's `critic` is the network that acts, so `train.init_from` must not find that name here.
-        self.actor, self.q_network = Actor(spec, model, scales), QNetwork(spec, model, scales)
-        self.q_target = frozen_copy(self.q_network)
+        self.actor, self.critic = Actor(spec, model, scales), QNetwork(spec, model, scales)
+        self.target = frozen_copy(self.critic)
         self.average_weights()
-        self.value = mlp(self.q_network.encoder.output_size, model.head_sizes, 1, model.layer_norm)
+        self.value = mlp(self.critic.encoder.output_size, model.head_sizes, 1, model.layer_norm)
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
-        actor, critic = self.actor.learning_rates(actor_lr, scale), self.q_network.learning_rates(critic_lr, scale)
+        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
         return [*actor, *critic, (self.value, critic_lr)]
 
     def after_step(self, metrics: Scalars) -> None:
-        polyak_update(self.q_target, self.q_network, self.config.tau)
+        polyak_update(self.target, self.critic, self.config.tau)
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         config, choices, mask = self.config, self.spec.choices, batch.mask
-        networks = self.actor, self.q_network, self.q_target
+        networks = self.actor, self.critic, self.target
         features = encode(batch, *networks)  # each [B, T+1, F]
         logits, *all_q = (it.outputs(own, batch)[:, :-1] for it, own in zip(networks, features, strict=True))
         q, target_q = (torch.stack(choices.scores_at(it, batch.actions)).sum(0) for it in all_q)  # [B, T]

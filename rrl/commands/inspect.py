@@ -104,7 +104,10 @@ def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, An
         memory, span = measure_memory(episodes, spec)
     if "action" in memory and (unexplained := min(memory["action"])) < DETERMINISTIC_ERROR:
         found = f"the history explains {1 - unexplained:.0%} of the actions' variance"
-        advice = "The logs say little about other actions, so expect to match the behaviour policy, not to beat it."
+        advice = "The logs say little about other actions, so expect a model-free algorithm only to match it."
+        advice += " algo=model_based may beat it, if set points or disturbances moved the actions." * (
+            not spec.discrete
+        )
         warn(f"The behaviour is nearly deterministic: {found}. {advice}")
     picture.parent.mkdir(parents=True, exist_ok=True)
     draw_data(picture, dataset, report, span)

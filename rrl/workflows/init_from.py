@@ -131,6 +131,8 @@ def inherited_weights(own: Mapping[str, Tensor], source: Mapping[str, Tensor], s
     acting = "average" if any(name.startswith("average.") for name in source) else "actor"
     actors = ("actor", "average", *(("critic", "target") if spec.discrete else ()))
     averages = any(name.startswith("average.") for name in own)
+    if spec.discrete and "actor.encoder.frame_mean" in source.keys() - own.keys():
+        averages = False  # this learner acts by its critic, and the source's critic did not act
 
     def pick(name: str) -> Tensor:
         module, _, rest = name.partition(".")

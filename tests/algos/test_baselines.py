@@ -64,8 +64,8 @@ def test_iql_equals_a_loop_over_the_formulas(standardize, monkeypatch):
 @torch.no_grad()
 def test_discrete_iql_equals_a_loop_over_the_formulas():
     learner, batch = in_float64(DISCRETE, "algo=iql", *CRITIC, "algo.beta=2")
-    logits, now, slow = learner.actor(batch), learner.q_network(batch), learner.q_target(batch)
-    values, td, gaps, errors = learner.value(learner.q_target.encoder.encode(batch))[..., 0], [], [], []
+    logits, now, slow = learner.actor(batch), learner.critic(batch), learner.target(batch)
+    values, td, gaps, errors = learner.value(learner.target.encoder.encode(batch))[..., 0], [], [], []
     for b, t in batch.mask.nonzero().tolist():
         action, later = batch.actions[b, t], 0 if batch.terminated[b, t] else 0.9 * values[b, t + 1]
         td.append(float(now[b, t, action] - batch.rewards[b, t] - later) ** 2)
@@ -204,7 +204,7 @@ def test_after_a_long_source_the_average_still_follows_the_new_run():
         (["algo=bc", "online.enabled=true"], "only copy itself"),
         (
             ["algo=td3_bc", "env=cartpole-mixed", "env.id=CartPole-v1"],
-            "as these are. Use algo=iql or algo=cql or algo=bc.",
+            "as these are. Use algo=cql or algo=iql or algo=bc.",
         ),
     ],
 )

@@ -54,6 +54,7 @@ def test_a_masked_continuous_policy_matches_over_an_episode_with_resets_at_any_b
 
 
 CASES = [("gru", "nested", "branched"), ("mingru", "discrete", "discrete"), ("mlp", "channels_last", "joint")]
+CASES += [("transformer", "tuple", "discrete")]
 
 
 @pytest.mark.parametrize(("model", "sees", "does"), CASES)

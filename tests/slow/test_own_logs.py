@@ -33,7 +33,8 @@ def test_the_walkthrough_runs_as_printed_and_its_guard_works_on_the_true_buildin
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-ec", commands], env=os.environ | path, capture_output=True, text=True)
     print(done.stdout)
-    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert re.findall("warning: ([^:]*)", done.stderr) == ["The behaviour is nearly deterministic"]  # as the page says
     assert re.search(r"verdict +better", done.stdout)
 
     # On the true building, through onnxruntime alone. A week has a lost reading, and the last one a Fahrenheit sensor.

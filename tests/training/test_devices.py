@@ -19,7 +19,7 @@ from worlds import TASK, TINY, lagged_log
 
 pytestmark = pytest.mark.usefixtures("no_world_pictures")
 LEARNERS = [(CONTINUOUS, it) for it in ("cql", "td3_bc", "iql", "bc", "sac")] + [
-    (DISCRETE, it) for it in ("cql", "bc", "dqn")
+    (DISCRETE, it) for it in ("cql", "iql", "bc", "dqn")
 ]
 
 

@@ -113,8 +113,9 @@ def learner_class(config: AlgoConfig, spec: Spec) -> Any:
     kind = "discrete" if spec.discrete else "continuous"
     if learner := getattr(ALGORITHMS.get(config.name), kind):
         return learner
-    others = {name: ALGORITHMS.get(name) for name in sorted(ALGORITHMS.built_in, reverse=True)}
+    others = {name: ALGORITHMS.get(name) for name in sorted(ALGORITHMS.built_in)}
     fitting = [name for name, it in others.items() if getattr(it, kind) and it.config.needs_data == config.needs_data]
+    fitting.sort(key=lambda name: not others[name].config.needs_rewards)
     offers = " or ".join(f"algo={name}" for name in fitting)
     raise UserError(f"algo={config.name} cannot take {kind} actions, as these are. Use {offers}.")
 
