@@ -1,5 +1,6 @@
 """The `rrl` command: picks the subcommand, and turns errors into a line or two and an exit status."""
 
+import gc
 import os
 import re
 import sys
@@ -9,6 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 
 from rrl.core import (
     DivergedError,
@@ -45,7 +47,7 @@ def help_text(command: str | None = None) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    owns_process, arguments = arguments is None, sys.argv[1:] if arguments is None else arguments
     if not arguments or arguments[0] == "help" or {"-h", "--help"} & set(arguments):
         print(help_text(next((it for it in arguments[:2] if it in COMMANDS), None)), end="")
         return 0
@@ -58,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command == "train":
             import_module("rrl.config.typos").refuse_typos(arguments[1:])
         with exit_is_a_crash():
-            import_module(f"rrl.commands.{COMMANDS[command]}").main(arguments[1:])
+            _import_command(command, owns_process).main(arguments[1:])
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except OSError as error:
@@ -81,6 +83,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             remedy = "Use device=cpu" if "CUDA" in str(error) else "Use less data, or a larger machine"
         return _fail(f"error: Out of memory ({first_line(error)[:200]}). {remedy}.", 1)
     return 0
+
+
+def _import_command(command: str, owns_process: bool) -> ModuleType:
+    """Searching the libraries' objects for garbage, while they load and again at exit, would take most of a second."""
+    if owns_process:
+        gc.disable()
+    module = import_module(f"rrl.commands.{COMMANDS[command]}")
+    if owns_process:
+        gc.freeze()
+        gc.enable()
+    return module
 
 
 def _full_disk(error: OSError, command: str) -> str:
