@@ -17,7 +17,7 @@ HIDDEN = -1e9  # finite, so that it exports to ONNX
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(ModelConfig):
-    continuous_lr_scale = 0.1
+    continuous_lr_scale = 0.3
     window: int = setting(auto=True, at_least=2, at_most=MAX_WINDOW)  # steps that a layer attends to, with the present
     heads: int = setting(4, at_least=1, at_most=64)
 
