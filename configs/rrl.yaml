@@ -8,6 +8,7 @@ defaults:
   - logger: local
   - optional hydra_defaults/launcher@hydra.launcher: null # these two follow a sweep's launcher and sweeper
   - optional hydra_defaults/sweeper@hydra.sweeper: null
+  - learner: null # an algorithm and a memory under one name, for a sweep that does not cross the two
   - sweep: null
 
 env:

@@ -40,6 +40,7 @@ DATA_NAMES = {  # by how `env.dataset` ends
     "halfcheetah/greedy-v0": "A strong policy, greedy",
     "hopper/sampled-v0": "A half-trained Hopper, sampled",
 }
+BASELINES = ("`bc`", "`mlp`")  # their columns come first
 CHANGES = {
     "model.differences": False,
     "model.previous_action": True,
@@ -69,17 +70,27 @@ def change_name(settings: dict) -> str:
     return next(changed, "The defaults")
 
 
+def task_name(settings: dict) -> str:
+    return f"`{settings['env.dataset'].removeprefix('rrl/popgym/').removesuffix('-random-v0')}`"
+
+
+def learner_name(settings: dict) -> str:
+    return algo_name(settings) if settings["algo.name"] == "bc" else f"`{settings['model.name']}`"
+
+
 class Study(NamedTuple):
     column: Callable[[dict], str]
     row: Callable[[dict], str] = data_name
     variants: tuple[str, ...] = ()  # each is an override, with which the sweep runs again
     recorded: str | None = None  # the start of the ids of the sets that it needs from rehearsal.py
+    digits: int | None = None  # after the decimal point
 
 
 STUDIES = {
     "pendulum": Study(algo_name),
     "rewards": Study(algo_name),
     "models": Study(algo_name, model_name, ("sweep=sees_all",)),
+    "popgym": Study(learner_name, task_name, digits=2),
     "ablations": Study(data_name, change_name, tuple(f"{key}={value}" for key, value in CHANGES.items())),
     "halfcheetah": Study(algo_name),
     "rehearsal": Study(algo_name, recorded="rehearsal/halfcheetah"),
@@ -115,20 +126,20 @@ def cells(name: str) -> dict[tuple[str, str], Group]:
     return dict(sorted(found.items(), key=lambda item: (item[1].data_return, item[0])))
 
 
-def table(groups: dict[tuple[str, str], Group]) -> Iterator[str]:
-    columns = sorted({column for _, column in groups})
+def table(groups: dict[tuple[str, str], Group], digits: int | None) -> Iterator[str]:
+    columns = sorted({column for _, column in groups}, key=lambda name: (name not in BASELINES, name))
     by_data = set(columns) <= set(DATA_NAMES.values())  # a row then has no one data set
     headings = columns if by_data else ["Data's return", *columns]
     yield f"| | {' | '.join(headings)} |"
     yield "|---" * (1 + len(headings)) + "|"
     for row, data_return in {row: group.data_return for (row, _), group in groups.items()}.items():
         found = (groups.get((row, column)) for column in columns)
-        texts = [figure(group.values("return_mean")) if group else "not run" for group in found]
-        yield f"| {' | '.join([row, *([] if by_data else [format_number(round(data_return))]), *texts])} |"
+        texts = [figure(group.values("return_mean"), digits) if group else "not run" for group in found]
+        yield f"| {' | '.join([row, *([] if by_data else [format_number(round(data_return, digits))]), *texts])} |"
 
 
-def figure(returns: list[float]) -> str:
-    text = format_interval(Estimate(*(end and round(end) for end in bootstrap_iqm(returns))))
+def figure(returns: list[float], digits: int | None = None) -> str:
+    text = format_interval(Estimate(*(end and round(end, digits) for end in bootstrap_iqm(returns))))
     return text + f", {len(returns)} seed{'s' * (len(returns) > 1)}" * (len(returns) != 3)
 
 
@@ -169,7 +180,7 @@ def study_table(name: str, train: bool) -> Iterator[str]:
             sys.exit(status)
     if (groups := cells(name)) and name == "pendulum":
         draw(groups)
-    return table(groups)
+    return table(groups, STUDIES[name].digits)
 
 
 def publish(name: str, train: bool) -> None:

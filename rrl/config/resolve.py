@@ -12,6 +12,7 @@ from rrl.registry import ALGORITHMS, MEMORIES
 
 MAX_BATCH_STEPS = 1_000_000
 HOLDOUT = 0.1
+IMAGES_PER_UPDATE, FEWEST_IMAGE_UPDATES = 4, 1_000
 
 
 def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Config:
@@ -38,6 +39,9 @@ def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Conf
 def _shared_choices(config: Config, task: TaskInfo) -> dict[str, Any]:
     """The choices that hold unless the algorithm makes its own."""
     narrow = task.small or config.env.light
+    steps = task.by_size(10_000, 100_000)
+    if task.has_images and not config.is_online:  # in time a network learns even shifted images by heart
+        steps = min(steps, max(round(task.logged_steps // IMAGES_PER_UPDATE, -2), FEWEST_IMAGE_UPDATES))
     # The id is saved so that a resumed run is the same wandb run. Under wandb's own agent, the agent supplies it.
     wandb_id = (os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")) or secrets.token_hex(8)
     return {
@@ -47,8 +51,8 @@ def _shared_choices(config: Config, task: TaskInfo) -> dict[str, Any]:
         "model.previous_action": task.discrete,
         "train.batch_size": 8 if not config.train.slice_steps else 32 if narrow else 64,
         "train.burn_in": 8,
-        "train.steps": task.by_size(10_000, 100_000),
-        "eval.every": task.by_size(1_000, 5_000),
+        "train.steps": steps,
+        "eval.every": 1_000 if steps <= 10_000 else 5_000,
         "eval.holdout": HOLDOUT if config.eval.episodes and not task.step_limit else 0.0,
         "logger.id": wandb_id if config.logger.name == "wandb" else None,
     }

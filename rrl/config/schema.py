@@ -124,6 +124,8 @@ class TaskInfo:
     step_limit: int = 0  # the most steps in an episode of the simulator; 0 if there is no simulator
     has_time_limit: bool = False  # whether that limit is the simulator's own
     frame_bytes: int = 1
+    logged_steps: int = 0
+    has_images: bool = False
 
     def by_size(self, small: Choice, large: Choice) -> Choice:
         return small if self.small else large

@@ -65,6 +65,8 @@ class Task:
             step_limit=step_limit(env) if env else 0,
             has_time_limit=bool(time_limit(env)),
             frame_bytes=frame_bytes(spec.tensors(example_observation(env, spec))) if env else 1,
+            logged_steps=len(self.dataset.episodes.rewards) if self.dataset else 0,
+            has_images=bool(spec.images),
         )
 
 

@@ -24,8 +24,7 @@ def choose_model(config: Config, task: Task, typed: Collection[str]) -> Config:
     if task.dataset and not config.algo.needs_world:
         with compute_context(pick_device("cpu"), 1, config.seed):
             span = measure_memory(task.dataset.episodes, task.spec)[1]
-    logged = len(task.dataset.episodes.rewards) if task.dataset else 0
-    name, values, reason = choice_for(span, task.info(), logged, config.algo.gamma)
+    name, values, reason = choice_for(span, task.info(), config.algo.gamma)
     config = replace(config, model=MEMORIES.get(name).config(**asdict(config.model) | {"name": name}))
     given, defaults = dotted(asdict(config)), dotted(Composer().compose({"algo": config.algo.name}))
     values = {key: it for key, it in values.items() if key not in typed and given[key] in (None, defaults.get(key))}
@@ -41,8 +40,8 @@ def warn_of_short_slices(config: Config) -> None:
         warn(f"{problem}. Use model=auto, and leave out train.seq_len and train.burn_in.")
 
 
-def choice_for(span: Span | None, task: TaskInfo, logged: int, gamma: float) -> tuple[str, dict[str, Any], str]:
-    """The memory's name, values by dotted key, and the reason. The data has `logged` steps."""
+def choice_for(span: Span | None, task: TaskInfo, gamma: float) -> tuple[str, dict[str, Any], str]:
+    """The memory's name, values by dotted key, and the reason."""
     if span is None:
         return "lstm", {}, "it is the default, and no span was measured"
     steps, reason = span.steps, f"the history helps to predict the data for {span.steps:,} steps back"
@@ -58,6 +57,7 @@ def choice_for(span: Span | None, task: TaskInfo, logged: int, gamma: float) -> 
     else:
         values, row = values | {"train.seq_len": steps, "train.burn_in": steps, "train.batch_size": ROWS}, steps
     if task.small:
+        logged = task.logged_steps
         updates = min(max(EPOCHS * logged // (ROWS * row), USUAL_UPDATES), MOST_UPDATES, logged // STEPS_PER_UPDATE)
         values |= {"model.hidden_size": WIDTH, "train.steps": max(round(updates, -2), FEWEST_UPDATES)}
     return "mingru", values, reason

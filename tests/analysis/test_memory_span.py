@@ -53,7 +53,7 @@ def test_an_actions_delay_is_measured_and_sets_the_slices_and_the_discount(capsy
     ],
 )
 def test_the_choice_for_a_span(steps, longest, name, seq_len, burn_in):
-    chosen, values, _ = choice_for(Span(steps, {}), TaskInfo(True, True, 2, [2], longest), 10_000, 0.99)
+    chosen, values, _ = choice_for(Span(steps, {}), TaskInfo(True, True, 2, [2], longest, logged_steps=10_000), 0.99)
     assert (chosen, values.get("train.seq_len"), values.get("train.burn_in")) == (name, seq_len, burn_in)
     assert "algo.gamma" not in values
 

@@ -3,6 +3,7 @@ import shlex
 from pathlib import Path
 
 import gymnasium as gym
+import minari
 import numpy as np
 import pytest
 import yaml
@@ -10,6 +11,7 @@ from PIL import Image
 
 import rrl
 from helpers import QUICK, metrics_of, pendulum, play, python, record, result_of, write_minari
+from rrl.data.sources.generate import RECIPES
 from rrl.registry import choices
 from rrl.workflows.summary import is_far_below_data
 
@@ -174,7 +176,25 @@ def test_each_preset_names_its_own_data_and_splits_its_simulators_observation(pr
         assert observation[sets["positions"]].tolist() == simulator.unwrapped.data.qpos[1:].tolist()
 
 
-@pytest.mark.parametrize("preset", MEMORY_PRESETS)
+@pytest.mark.parametrize("preset", [name for name in MEMORY_PRESETS if name.endswith("-random")])
+def test_each_offline_popgym_preset_generates_random_play_of_its_own_task(preset, monkeypatch):
+    name = preset.removeprefix("popgym-").removesuffix("-random")
+    dataset_id = f"rrl/popgym/{name}-random-v0"
+    monkeypatch.setitem(RECIPES, dataset_id, RECIPES[dataset_id]._replace(episodes=4))
+    result = result_of(rrl.train([*QUICK, f"env={preset}", "train.seq_len=episode"]))
+    assert result["dataset"]["id"] == dataset_id and name.replace("-", "") in result["env_id"].lower()
+    env, actions = gym.make(result["env_id"]), set()
+    for seed, episode in enumerate(minari.load_dataset(dataset_id)):  # the simulator repeats it, step for step
+        frames, rewards = [np.copy(env.reset(seed=seed)[0])], []
+        for action in episode.actions:
+            frame, reward, *_ = env.step(action)
+            frames, rewards = [*frames, np.copy(frame)], [*rewards, reward]
+        assert np.allclose(frames, episode.observations) and np.allclose(rewards, episode.rewards)
+        actions |= set(episode.actions)
+    assert len(actions) > 0.8 * env.action_space.n
+
+
+@pytest.mark.parametrize("preset", [name for name in MEMORY_PRESETS if not name.endswith("-random")])
 def test_each_memory_preset_trains_and_records(preset, rrl_command):
     algo = "sac" if "pendulum" in preset else "dqn"
     run = rrl.train([*QUICK, f"algo={algo}", f"env={preset}", "online.warmup=8", "env.kwargs.max_episode_steps=9"])

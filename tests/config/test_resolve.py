@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 import rrl
@@ -45,3 +47,12 @@ def test_the_cheetah_presets_sizes_give_way_to_any_other_choice(values, sizes):
     config = resolve(check(given), Task(CHEETAH, CPU).info())
     assert (config.model.hidden_size, config.train.batch_size) == sizes
     assert given["train"]["batch_size"] is None  # a number here would outrank a user's files and inherited settings
+
+
+@pytest.mark.parametrize(
+    ("logged", "has_images", "updates"),
+    [(6_000, True, 1_500), (100, True, 1_000), (10**6, True, 100_000), (6_000, False, 100_000)],
+)
+def test_a_small_log_of_images_gets_fewer_updates(logged, has_images, updates):
+    task = replace(Task(CHEETAH, CPU).info(), logged_steps=logged, has_images=has_images)
+    assert resolve(check(Composer().compose({"env.dataset": "log.h5"})), task).train.steps == updates

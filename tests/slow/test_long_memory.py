@@ -28,10 +28,24 @@ def test_the_preset_at_2000_steps(distractors, seed):
     assert success(*maze, f"seed={seed}") >= 0.95
 
 
+def maze_file(length, seed):
+    rng, maze = np.random.default_rng(seed), gym.make("TMaze-v0", length=length, distractors=1)
+    path = write_hdf5("maze.h5", **as_rows(play(maze, 200, lambda seen: guess(seen, rng), 7000)))
+    return ["env.id=rrl.envs.tmaze:TMaze-v0", f"env.kwargs={{length:{length},distractors:1}}", f"env.dataset={path}"]
+
+
+@each_seed
+@pytest.mark.parametrize("length", [10, 100, 1000])
+def test_auto_needs_only_the_file(length, seed):
+    assert success(*maze_file(length, seed), "model=auto", f"seed={seed}") >= 0.95
+
+
+@each_seed
+def test_the_transformer_at_200_steps(seed):
+    assert success("env=tmaze", "env.kwargs.length=200", "model=transformer", f"seed={seed}") >= 0.95
+
+
 @each_seed
 def test_a_file_with_no_preset(seed):
-    rng, maze = np.random.default_rng(seed), gym.make("TMaze-v0", length=2000, distractors=1)
-    path = write_hdf5("maze.h5", **as_rows(play(maze, 200, lambda seen: guess(seen, rng), 7000)))
-    task = ["env.id=rrl.envs.tmaze:TMaze-v0", "env.kwargs={length:2000,distractors:1}", f"env.dataset={path}"]
     sizes = ["model.hidden_size=32", "train.seq_len=episode", "train.batch_size=8", "train.steps=1500"]
-    assert success(*task, *sizes, f"seed={seed}") >= 0.95
+    assert success(*maze_file(2000, seed), *sizes, f"seed={seed}") >= 0.95

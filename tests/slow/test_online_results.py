@@ -41,20 +41,23 @@ def test_minigrid_memory_is_learned_beyond_a_guess():
     assert final_return("algo=dqn", "env=minigrid-memory") > 0.6
 
 
-@pytest.mark.parametrize(
-    ("algo", "task", "updates", "recording", "goal"),
-    [
-        ("sac", ["env=pendulum", "env.observe=positions"], 5000, ["episodes=100", "noise=1"], -250),
-        ("dqn", ["env.id=toy_envs:PictureCue-v0"], 3000, ["episodes=10000", "noise=0.6"], 0.9),
-    ],
-    ids=["vector", "image"],
-)
-def test_train_collect_and_learn_from_the_recording(algo, task, updates, recording, goal):
-    online = train(f"algo={algo}", *task, f"train.steps={updates}")
+def record_and_learn(online, recording, goal, *offline_runs):
     assert main(["collect", f"run={online}", "dataset=me/circle-v0", *recording]) == 0
-    offline = result_of(train("algo=cql", *task, "env.dataset=me/circle-v0", f"train.steps={updates}"))
-    print(f"data {offline['dataset']['return_mean']:.4g}")
-    assert offline["return_mean"] >= max(goal, offline["dataset"]["return_mean"])
+    for options in offline_runs:
+        offline = result_of(train("algo=cql", "env.dataset=me/circle-v0", *options))
+        print(f"data {offline['dataset']['return_mean']:.4g}")
+        assert offline["return_mean"] >= max(goal, offline["dataset"]["return_mean"])
+
+
+def test_train_collect_and_learn_from_the_recording():
+    task = ["env=pendulum", "env.observe=positions", "train.steps=5000"]
+    record_and_learn(train("algo=sac", *task), ["episodes=100", "noise=1"], -250, task)
+
+
+def test_a_small_recording_of_images_is_enough():
+    task = ["env.id=toy_envs:PictureCue-v0", "eval.episodes=200"]
+    online = train("algo=dqn", *task, "train.steps=3000")
+    record_and_learn(online, ["episodes=1000", "noise=0.6"], 0.9, *([*task, f"seed={seed}"] for seed in range(3)))
 
 
 @each_seed

@@ -26,6 +26,11 @@ def test_a_memory_swings_the_pendulum_up(algo, model, seed):
     assert final_return(algo, "env=pendulum-mixed", *PENDULUM, f"model={model}", f"seed={seed}") >= -200
 
 
+@pytest.mark.parametrize(("algo", "seed"), [*(("td3_bc", seed) for seed in SEEDS), ("cql", 0)])
+def test_so_does_the_transformer(algo, seed):
+    assert final_return(f"algo={algo}", "env=pendulum-mixed", *PENDULUM, "model=transformer", f"seed={seed}") >= -200
+
+
 def test_without_memory_it_cannot():
     assert final_return("env=pendulum-mixed", *PENDULUM, "model=mlp") < -500
 
@@ -57,6 +62,12 @@ def test_uniformly_random_play_is_enough(algo):
 def test_discrete_cql_triples_the_d3rlpy_cartpole_data(seed):
     data = ["env.id=CartPole-v1", f"env.dataset={shared('d3rlpy1-cartpole/cartpole_v1.1.0.h5')}"]
     assert final_return(*data, "env.observe=[0,2]", "train.steps=10000", f"seed={seed}") >= 3 * 63.13
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_discrete_iql_balances_the_pole_from_the_same_file(seed):
+    data = ["env.id=CartPole-v1", f"env.dataset={shared('d3rlpy1-cartpole/cartpole_v1.1.0.h5')}"]
+    assert final_return("algo=iql", *data, "env.observe=[0,2]", "eval.every=10000", f"seed={seed}") > 400
 
 
 def test_discrete_cql_triples_the_generated_cartpole_data():

@@ -42,7 +42,7 @@ def balance(observation: np.ndarray) -> np.ndarray:
 
 class Recipe(NamedTuple):
     env_id: str
-    controller: Callable[..., Any]
+    controller: Callable[..., Any] | None  # None where every action is random
     random_share: float  # the probability of a uniformly random action instead of the controller's
     episodes: int
     kwargs: Mapping[str, int] = {}
@@ -57,6 +57,18 @@ RECIPES = {
     "rrl/dmsd/pid-v0": Recipe("rrl/DMSD-v0", dmsd.pid_controller, random_share=0.0, episodes=1000, stateful=True),
     "rrl/industrial/bad-v0": Recipe("rrl/Industrial-v0", partial(industrial.steer_towards, level=100), 0.2, 100),
     "rrl/industrial/mediocre-v0": Recipe("rrl/Industrial-v0", partial(industrial.steer_towards, level=25), 0.2, 100),
+}
+POPGYM = {  # the Easy level of each task, and its episodes
+    "repeat-first": ("RepeatFirst", 1000),
+    "repeat-previous": ("RepeatPrevious", 1000),
+    "count-recall": ("CountRecall", 2000),
+    "noisy-position-only-cartpole": ("NoisyPositionOnlyCartPole", 2000),
+    "position-only-cartpole": ("PositionOnlyCartPole", 2000),
+    "multiarmed-bandit": ("MultiarmedBandit", 1000),
+}
+RECIPES |= {
+    f"rrl/popgym/{name}-random-v0": Recipe(f"popgym:popgym-{task}Easy-v0", None, 1.0, episodes)
+    for name, (task, episodes) in POPGYM.items()
 }
 # Raw logs, by whether operators intervene in them.
 BUILDING_LOGS = {"rrl/building/year-v0": True, "rrl/building/undisturbed-v0": False}
@@ -84,6 +96,7 @@ def generate_dataset(dataset_id: str, folder: Path) -> None:
     recipe = recipe_for(dataset_id)
     assert recipe
     description = f"A scripted controller whose action is random with probability {recipe.random_share}."
+    description = description if recipe.controller else "Uniformly random actions."
     with make_env(recipe.env_id, dict(recipe.kwargs)) as env:
         write_set(folder, dataset_id, env, _record(env, recipe, f"Generating {dataset_id}"), description)
 
@@ -103,13 +116,13 @@ def _record(env: gym.Env, recipe: Recipe, title: str) -> Iterator[EpisodeBuffer]
     rng = np.random.default_rng(0)
     env.action_space.seed(1)
     for seed in trange(recipe.episodes, desc=title, unit="episode", leave=False, disable=None):
-        observations, steps, done = [env.reset(seed=seed)[0]], [], False
-        controller = recipe.controller() if recipe.stateful else recipe.controller
+        observations, steps, done = [np.copy(env.reset(seed=seed)[0])], [], False
+        controller = recipe.controller() if recipe.controller and recipe.stateful else recipe.controller
         while not done:
             explore = rng.random() < recipe.random_share
-            action = env.action_space.sample() if explore else controller(observations[-1])
+            action = env.action_space.sample() if explore or not controller else controller(observations[-1])
             observation, reward, terminated, truncated, _ = env.step(action)
-            observations.append(observation)
+            observations.append(np.copy(observation))  # a simulator may reuse its array
             steps.append((action, reward, terminated, truncated))
             done = terminated or truncated
         columns = zip(("actions", "rewards", "terminations", "truncations"), zip(*steps, strict=True), strict=True)

@@ -34,6 +34,9 @@ class Block(nn.Module):
         super().__init__()
         self.heads, self.inner = heads, heads * -(-width // heads)
         self.project, self.merge = nn.Linear(width, 3 * self.inner), nn.Linear(self.inner, width)
+        # With the default weights, one step among many is so faint in the output that a critic is slow to notice it.
+        for weight in (self.project.weight[2 * self.inner :], self.merge.weight):
+            nn.init.orthogonal_(weight, 2**0.5)
         self.dense = nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
         # Each head learns a bias for each distance. The first starts even, and the others prefer ever nearer steps.
         slopes = (window ** torch.linspace(0, 1, heads) - 1) / window

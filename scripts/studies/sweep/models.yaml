@@ -5,5 +5,5 @@ hydra:
   sweeper:
     params:
       algo: td3_bc
-      model: lstm,gru,mingru,mlp,two_frames
+      model: lstm,gru,mingru,transformer,mlp,two_frames
       env.dataset: rrl/pendulum/mixed-v0
