@@ -169,6 +169,11 @@ def write_hdf5(path, **arrays):
     return Path(path).absolute()
 
 
+def slow(*values):
+    """A case of a parametrised test that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def record(env_id, episodes=2, path="data.hdf5", act=None, **changes):
     """An HDF5 file of play in a simulator; `changes` replace or remove arrays."""
     return write_hdf5(path, **as_rows(play(gym.make(env_id), episodes, act)) | changes)

@@ -161,6 +161,7 @@ def test_a_resumed_run_equals_an_unbroken_one(algo, rrl_command):
     ("env_id", "algos"),
     [("Pendulum-v1", ["bc", "cql", "td3_bc", "iql", "sac"]), ("CartPole-v1", ["bc", "dqn", "iql", "dqn", "bc"])],
 )
+@pytest.mark.slow
 def test_a_run_starts_as_the_policy_of_any_other_algorithm(env_id, algos):
     options = [*QUICK, f"env.id={env_id}", f"env.dataset={record(env_id)}"]
     source = rrl.train([*options, f"algo={algos[0]}"])

@@ -181,6 +181,7 @@ def test_the_datas_units_change_no_update(spec, factor, offset):
 
 @pytest.mark.learning
 @pytest.mark.parametrize("predictable", [True, False])
+@pytest.mark.slow
 def test_imitation_weighs_only_where_the_behaviour_can_be_predicted(predictable):
     episodes = random_episodes(CONTINUOUS, [500] * 4)
     if predictable:

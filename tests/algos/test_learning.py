@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rrl
-from helpers import MODELS, SEED, as_rows, play, record, result_of, write_hdf5
+from helpers import MODELS, SEED, as_rows, play, record, result_of, slow, write_hdf5
 
 pytestmark = pytest.mark.learning
 FAST = ["model.hidden_size=24", "model.head_sizes=[32]", "algo.critic_lr=0.005", "device=cpu", f"seed={SEED}"]
@@ -14,7 +14,7 @@ CONTINUOUS_FAST = [*FAST, "algo.actor_lr=0.005", "algo.num_repeat_actions=2"]
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("task", ["Cue", "ContinuousCue"])
+@pytest.mark.parametrize("task", ["Cue", slow("ContinuousCue")])
 def test_only_a_memory_recalls_a_cue_from_five_steps_back(task, model):
     env_id = f"toy_envs:{task}-v0"
     options = [*(FAST if task == "Cue" else CONTINUOUS_FAST), "train.steps=400", "train.seq_len=3", "train.burn_in=5"]
@@ -37,7 +37,7 @@ def informed_play(env_id, right):
     return record(env_id, 300, act=act)
 
 
-@pytest.mark.parametrize("model", ["lstm", "mlp"])
+@pytest.mark.parametrize("model", ["lstm", slow("mlp")])
 @pytest.mark.parametrize(
     ("algo", "task", "right"),
     [("bc", "Cue", 1), ("bc", "ContinuousCue", 1), ("iql", "ContinuousCue", 0.3), ("td3_bc", "ContinuousCue", 0.3)],
@@ -78,7 +78,7 @@ SAC = ["algo.actor_lr=0.005", "algo.critic_lr=0.01", "model.head_sizes=[32,32]",
 SAC += ["algo.reward_scale=1"]
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [it if it == "lstm" else slow(it) for it in MODELS])
 @pytest.mark.parametrize(("algo", "task"), [("dqn", "Cue"), ("sac", "ContinuousCue")])
 def test_online_too_only_a_memory_recalls_the_cue(algo, task, model):
     options = [*FAST, *ONLINE, "train.steps=250", *SAC * (algo == "sac")]
@@ -86,6 +86,7 @@ def test_online_too_only_a_memory_recalls_the_cue(algo, task, model):
     assert 0.38 < success["return_mean"] < 0.62 if model == "mlp" else success["return_mean"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_cue_in_an_earlier_image_is_learned_online_and_again_from_the_recording(rrl_command):
     task = ["env.id=toy_envs:PictureCue-v0", *FAST, "train.seq_len=6", "train.burn_in=5", "train.batch_size=16"]
     task += ["train.steps=700", "algo.critic_lr=0.001"]
@@ -102,5 +103,6 @@ def test_dqn_sets_every_dial_of_a_multi_discrete_action(dials):
     assert result_of(run)["return_mean"] == 1
 
 
+@pytest.mark.slow
 def test_sac_learns_from_a_file_too():
     assert np.abs(bandit("algo=sac", *FAST, "algo.actor_lr=0.005", "train.steps=500") - 420).mean() < 15

@@ -36,6 +36,7 @@ def test_the_policy_nears_the_optimum_that_is_known_by_hand():
     assert not result["improvement"]["kept_clone"] and result["improvement"]["gain"] > 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_a_constraint_is_kept_at_a_cost_in_reward():
     """The best policy is above 1 half of the time, and the controller is so about a tenth of the time."""

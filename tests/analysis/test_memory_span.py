@@ -30,6 +30,7 @@ def test_an_input_that_matters_at_one_step_of_a_row_is_found_and_noise_is_not():
     assert lag[:3] == (1, 250, 2) and lag.share > 0.4  # a Gaussian's sign explains 2 / π of it
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_an_actions_delay_is_measured_and_sets_the_slices_and_the_discount(capsys):
     actions = np.random.default_rng(SEED).integers(2, size=(20, 700))

@@ -100,6 +100,7 @@ def test_columns_match_by_name_and_users_text_stays_text_in_the_page():
         rrl.compare(run, FAST | {"env.columns.observation": names[:1]})
 
 
+@pytest.mark.slow
 def test_a_raw_log_with_a_category_is_compared_for_a_policy_file_alone(rrl_command):
     task = write_tank()
     shutil.copy(rrl.train([*QUICK, "algo=bc", f"env={task}"]) / "policy.pt", "alone.pt")
@@ -120,6 +121,7 @@ def test_with_discrete_actions_fitted_q_evaluation_judges_and_says_so(rrl_comman
     assert "fitted Q evaluation" in found["reason"] and "fitted Q evaluation" in "".join(Page(report["page"]).texts)
 
 
+@pytest.mark.slow
 def test_a_search_maximises_the_lower_bound_of_the_gain(inline_jobs, capsys):
     search = [
         "-m",
@@ -168,6 +170,7 @@ def test_a_networks_miss_on_the_controller_grows_with_the_distance_up_to_three_t
     assert extrapolation_error(bias, distance) == pytest.approx(error)
 
 
+@pytest.mark.slow
 def test_a_policy_that_moves_an_action_that_the_log_never_varied_is_unknown_and_training_holds_it(monkeypatch):
     monkeypatch.setattr("rrl.algos.model_based.CRITIC_WARM_UP", 2)
     data = lagged_log()
@@ -183,6 +186,7 @@ def test_a_policy_that_moves_an_action_that_the_log_never_varied_is_unknown_and_
     assert found["verdict"] == "unknown" and "varies actions[1] too little" in found["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_tripping_the_plant_is_no_saving():
     """Each step costs 1, and an action above 1.6 ends the episode."""
@@ -194,6 +198,7 @@ def test_tripping_the_plant_is_no_saving():
     assert found["ends"]["policy"] > 0.9 > 0.5 > found["ends"]["baseline"]
 
 
+@pytest.mark.slow
 def test_a_bad_policy_in_a_folder_is_skipped_and_another_reward_does_not_replace_a_runs_verdict(capsys):
     data = lagged_log(30)
     good, damaged = (constant_run(name, 0.4, data) for name in ("good", "damaged"))

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rrl
-from helpers import MODELS, QUICK, ROOT, pendulum
+from helpers import MODELS, QUICK, ROOT, pendulum, slow
 from rrl.core.observations import flatten
 
 
@@ -57,7 +57,7 @@ CASES = [("gru", "nested", "branched"), ("mingru", "discrete", "discrete"), ("ml
 CASES += [("transformer", "tuple", "discrete")]
 
 
-@pytest.mark.parametrize(("model", "sees", "does"), CASES)
+@pytest.mark.parametrize(("model", "sees", "does"), [*(slow(*case) for case in CASES[:-1]), CASES[-1]])
 def test_each_other_model_observation_and_choice_matches_too(model, sees, does, rrl_command):
     assert {"lstm", *(case[0] for case in CASES)} == set(MODELS)
     task = ["algo=dqn", "env.id=toy_envs:Anything-v0", f"env.kwargs={{sees:{sees},does:{does}}}", "online.warmup=30"]

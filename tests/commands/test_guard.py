@@ -57,6 +57,7 @@ def test_a_plants_policy_flags_held_lost_and_strange_readings_and_keeps_its_limi
     assert policy.act_guarded(reading, policy.initial_carry())[2] == 2
 
 
+@pytest.mark.slow
 def test_the_memory_follows_the_applied_action_and_survives_a_lost_reading():
     policy, play = both(rrl.train(pendulum("algo=bc", "model.previous_action=true")))
     readings, carry, plain = [[1, 0, 0.1 * step] for step in range(4)], policy.initial_carry(), []
@@ -89,6 +90,7 @@ def test_a_released_policy_has_a_guard_too():
     assert [policy.act_guarded(it, policy.initial_carry())[2] for it in readings] == [0, 2]
 
 
+@pytest.mark.slow
 def test_the_documented_loop_runs_in_shadow_takes_over_and_hands_back():
     rrl.export(rrl.train([*QUICK, "algo=bc", f"env={write_tank()}"]), "policy.onnx", guard=True)
     loop = re.findall(r"```python\n(.*?)```", Path(ROOT, "docs/export.md").read_text(encoding="utf-8"), re.S)[1]

@@ -36,6 +36,7 @@ def test_memory_helps_on_pendulum_with_the_velocity_hidden(inspect):
     assert found["memory_helps"] and found["warnings"] == [] and Image.open("inspect.png").width > 500
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_with_nothing_hidden_memory_does_not_help_and_a_deterministic_behaviour_is_found(inspect):
     found = inspect(f"env.dataset={write_hdf5('expert.h5', **pendulum_rows(60, swing_up))}", probing=True)

@@ -57,6 +57,7 @@ def test_a_run_on_arrays_resumes_and_is_evaluated_after_it_has_moved(arrays, rrl
     assert rrl.evaluate("moved", {"eval.method": "fqe", "eval.updates": 40})["episodes"] == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_on_arrays_finds_its_jobs_again_unless_the_data_differs(arrays, inline_jobs, rrl_command):
     command = ["-m", *QUICK, "seed=0,1", "out=sweep"]
     for data in (arrays, arrays, arrays | {"rewards": -arrays["rewards"]}):
@@ -135,6 +136,7 @@ def test_a_hydra_application_can_call_rrl_and_keeps_its_own_config():
     assert not GlobalHydra.instance().is_initialized()
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_the_example_script_goes_from_arrays_to_a_better_onnx_policy():
     logged, learned = runpy.run_path(str(ROOT / "examples" / "arrays_to_onnx.py"))["main"](Path("cart"), SEED)

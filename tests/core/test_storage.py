@@ -16,7 +16,7 @@ import torch
 import yaml
 
 import rrl
-from helpers import QUICK, ROOT, config_of, pendulum, result_of
+from helpers import QUICK, ROOT, config_of, pendulum, result_of, slow
 from processes import run_forked
 from rrl.core import UserError
 from rrl.runs import RunFolder
@@ -116,7 +116,7 @@ def commands():
     }
 
 
-@pytest.mark.parametrize("name", ["train", "fit", "collect", "compare", "report", "export"])
+@pytest.mark.parametrize("name", ["train", "fit", "collect", slow("compare"), "report", slow("export")])
 def test_each_write_may_fail_and_the_work_then_goes_on(name, rrl_command, monkeypatch):
     """The disk fills up as a file is opened for writing, and stays full. No file can then grow."""
     monkeypatch.setattr("rrl.evaluation.compare.judge.CLONE_UPDATES", 1)

@@ -43,6 +43,7 @@ def test_a_move_spans_what_one_step_can_reach_offline_and_online(actuator, moves
         assert_allclose(batch.previous_actions.flatten()[1:], actions / 50 - 1, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_with_no_actuator_the_rate_counts_from_the_last_action():
     rng = np.random.default_rng(0)
     data = {"obs": rng.normal(size=(60, 2)), "action": rng.uniform(-1, 1, (60, 2)), "reward": rng.random(60)}
@@ -77,6 +78,7 @@ def test_targets_keep_to_the_rate():
 
 @pytest.mark.learning
 @pytest.mark.parametrize("algo", ["bc", "td3_bc"])
+@pytest.mark.slow
 def test_a_choice_with_an_amount_comes_back_as_a_logged_label(algo):
     """Modes are mostly `cool` or `off`, whose average in the alphabet's order would be `heat`."""
     rng = np.random.default_rng(SEED)
@@ -107,6 +109,7 @@ def test_a_critic_scores_whole_choices_only():
     [(list(range(10, 70, 2)), ["env.action_type=discrete"]), ([0, 1], []), (["off", "on"], [])],
     ids=["thirty", "zeros and ones", "words"],
 )
+@pytest.mark.slow
 def test_several_choices_need_no_simulator(labels, options):
     rng = np.random.default_rng(0)
     rows = [[rng.normal(), *rng.choice(labels, 3).tolist(), 1] for _ in range(400)]

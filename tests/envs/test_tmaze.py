@@ -41,6 +41,7 @@ def test_the_generated_set_turns_at_random_so_imitation_gets_half():
 
 @pytest.mark.learning
 @pytest.mark.parametrize(("model", "low", "high"), [("mingru", 1, 1), ("mlp", 0.3, 0.7)])
+@pytest.mark.slow
 def test_the_preset_is_solved_by_mingru_and_not_without_memory(model, low, high):
     evaluation = ["eval.episodes=50", "eval.num_envs=50", "device=cpu", f"seed={SEED}"]
     run = rrl.train(["env=tmaze", f"model={model}", "env.kwargs.distractors=1", "train.steps=500", *evaluation])

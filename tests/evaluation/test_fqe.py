@@ -23,6 +23,7 @@ from helpers import (
     pendulum,
     random_episodes,
     result_of,
+    slow,
 )
 from rrl.evaluation.fqe.estimate import policy_actions_on_logs
 from rrl.policy import Exploration
@@ -78,9 +79,9 @@ def evaluated(rrl_command, run, *overrides):
     ("continuous", "options", "about"),
     [
         (False, [], 3.851),
-        (False, ["model=mlp"], -3.439),
-        (False, ["env.observe=[obs_ask]"], -3.439),
-        (True, ["algo.actor_lr=0.005", "algo.num_repeat_actions=2"], 3.5),
+        slow(False, ["model=mlp"], -3.439),
+        slow(False, ["env.observe=[obs_ask]"], -3.439),
+        slow(True, ["algo.actor_lr=0.005", "algo.num_repeat_actions=2"], 3.5),
     ],
     ids=["discrete", "no memory", "cue hidden", "continuous"],
 )
@@ -93,6 +94,7 @@ def test_the_value_is_within_5_percent_on_a_task_that_needs_memory(continuous, o
     assert found["behavior_value"] == found["logged_value"] == pytest.approx(logged.mean())
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_a_time_limit_is_no_end_for_the_policy_or_the_behaviour(rrl_command):
     """Action 1 pays 2 and action 0 nothing, for ever. The logs toss a coin and stop after 5 steps."""
@@ -111,6 +113,7 @@ def test_nothing_counts_after_the_first_of_a_run_of_true_ends(rrl_command):
     assert [found[key] for key in ("value", "behavior_value", "logged_value")] == pytest.approx([2.71] * 3, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_it_warns_of_a_policy_that_leaves_the_data_and_of_a_short_fit(rrl_command):
     cue_log(False)
@@ -173,6 +176,7 @@ def test_with_no_simulator_training_shows_errors_on_episodes_that_it_never_learn
     assert result_of(run_with("eval.holdout=0"))["heldout"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_on_one_long_log_starts_are_spread_and_the_behaviour_is_the_baseline(rrl_command):
     """The controller earns 1 a step and manual spells earn 0. The log opens with five steps that pay 5."""
@@ -185,6 +189,7 @@ def test_on_one_long_log_starts_are_spread_and_the_behaviour_is_the_baseline(rrl
     assert [found[key] for key in ("value", "behavior_value", "logged_value")] == pytest.approx([10.1] * 3, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_until_it_settles_and_its_result_is_kept_with_the_run(rrl_command, monkeypatch):
     """Four steps take 120 updates to settle at the least, and the limit is four times the first cycle."""
     monkeypatch.setattr("rrl.evaluation.fqe.evaluator.UPDATES", 40)

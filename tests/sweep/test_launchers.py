@@ -37,6 +37,7 @@ def at_the_gate(arguments, jobs):
         Path("gate").unlink(missing_ok=True)
 
 
+@pytest.mark.slow
 def test_joblib_jobs_share_a_generated_set_and_run_async_simulators():
     options = [*QUICK, "env=tmaze", "env.kwargs.length=3", "eval.num_envs=2"]
     jobs = jobs_of(rrl.train(["-m", *options, *JOBLIB, "seed=0,1", "env.vectorization=async"]))
@@ -83,6 +84,7 @@ def _lives(process):
     return False
 
 
+@pytest.mark.slow
 def test_submitit_runs_the_jobs_and_a_killed_one_fails_alone(rrl_command):
     Path("broken").write_text("kill")
     options = [*QUICK, f"env.dataset={record('toy_envs:Steady-v0')}", "eval.episodes=8", "eval.num_envs=1"]

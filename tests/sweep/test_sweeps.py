@@ -21,6 +21,7 @@ from helpers import (
     record,
     result_of,
     sending,
+    slow,
 )
 from rrl.algos.cql import CQL
 from rrl.registry import choices
@@ -44,6 +45,7 @@ def test_each_job_is_the_run_that_its_values_give_alone(rrl_command):
     assert_same_training(jobs["mlp", 2], rrl.train(pendulum("model=mlp", "model.head_sizes=[4,4]")))
 
 
+@pytest.mark.slow
 def test_eight_sweeps_in_one_second_share_no_folder_or_wandb_run(monkeypatch):
     monkeypatch.setattr("rrl.runs.folder.time.strftime", lambda *given: "one-second")
     monkeypatch.setattr("rrl.runs.trackers.BACKENDS", {"wandb": lambda *given: None})
@@ -162,7 +164,7 @@ def test_a_mistake_in_the_command_starts_no_job(arguments, message, rrl_command)
     assert status == 2 and message in err and not list(Path().glob("sweep/*/"))
 
 
-@pytest.mark.parametrize("name", choices("sweep"))
+@pytest.mark.parametrize("name", [slow(it) if it in ("d4rl", "minari", "popgym") else it for it in choices("sweep")])
 def test_the_shipped_sweeps_plan_valid_jobs(name, monkeypatch, rrl_command):
     planned = []
     monkeypatch.setattr("rrl.sweep.run.launch", lambda config, jobs: planned.extend(jobs) or [None] * len(jobs))
@@ -210,6 +212,7 @@ def test_a_stored_study_resumes_its_cut_trial(rrl_command, monkeypatch):
     assert len(values) == 3 and study.best_value == max(values.values())
 
 
+@pytest.mark.slow
 def test_a_search_with_no_simulator_maximises_the_fqe_value(rrl_command):
     logs = [*QUICK, f"env.dataset={record('toy_envs:Steady-v0', 12)}", "eval.method=fqe", "eval.updates=40"]
     status, out, err = rrl_command("train", "-m", *logs, *SEARCH, "hydra.sweeper.n_trials=2", "out=sweep")

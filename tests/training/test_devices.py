@@ -102,6 +102,7 @@ def test_fitting_a_world_and_imagining_read_only_at_log_points(on_device, monkey
     assert reads[0] == reads[1]
 
 
+@pytest.mark.slow
 def test_comparing_reads_no_value_along_a_stretch_and_gives_the_cpus_result(on_device, monkeypatch):
     run, reads = rrl.train([*QUICK, "algo=bc", f"env={write_tank()}"]), []
     for name, value in (("players.WARM_UP", 2), ("judge.WARM_UP", 2), ("judge.STRETCHES", 2)):

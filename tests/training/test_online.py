@@ -209,6 +209,7 @@ for mode in ("sync", "async"):
 
 
 @pytest.mark.parametrize(("how", "cause"), [("raise", "RuntimeError: the gearbox jammed"), ("die", "signal 9")])
+@pytest.mark.slow
 def test_a_crash_in_a_worker_ends_the_run_with_its_cause_and_keeps_the_save(how, cause, rrl_command, monkeypatch):
     started, popen = [], subprocess.Popen  # other tests' libraries leave helper processes of their own
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])

@@ -35,6 +35,7 @@ def by_the_formula(memory, x, first):
 
 
 @pytest.mark.parametrize("resets", [0, 0.0005])
+@pytest.mark.slow
 def test_over_10000_steps_float32_stays_close_to_a_float64_loop(resets):
     memory = memory_of("mingru", 3, 16, 1, timescale=100_000)
     x, first, weights = torch.randn(2, 10_000, 3), torch.rand(2, 10_000) < resets, torch.randn(2, 10_000, 16)
