@@ -1,6 +1,7 @@
 """Finds an input, at any lag, that explains what a predictor with a short memory gets wrong."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.fft import irfft, rfft
 
 HELD_OUT_EVERY, MIN_SCORE = 5, 3.0  # every fifth row only confirms a lag, by this many standard errors
-BLOCK_VALUES = 1 << 21
+BLOCK_VALUES, BLOCK_SCORES = 1 << 21, 5_000_000
 
 
 class Lag(NamedTuple):
@@ -25,9 +26,14 @@ def scan_lags(errors: Tensor, factors: Tensor, inputs: Tensor) -> list[Lag]:
     own standard error, so a cue that matters at one step of an episode counts as much as one that matters at all.
     """
     is_held = torch.arange(len(errors)) % HELD_OUT_EVERY == 0
-    chosen, held = (_scores(errors[rows], factors[rows], inputs[rows]) for rows in (~is_held, is_held))
+    groups = errors.split(max(1, BLOCK_SCORES // (factors.shape[2] * inputs[0].numel())), -1)
+
+    def by_column(rows: Tensor) -> Iterator[Tensor]:
+        own = factors[rows], inputs[rows]
+        return (scores for group in groups for scores in _scores(group[rows], *own))
+
     squares, found = errors[is_held].double().square(), []
-    for column, (scores, checks) in enumerate(zip(chosen, held, strict=True)):
+    for column, (scores, checks) in enumerate(zip(by_column(~is_held), by_column(is_held), strict=True)):
         best = torch.unravel_index(scores.abs().argmax(), scores.shape)
         if (score := float(checks[best] * scores[best].sign())) > MIN_SCORE:
             share = min(score**2 / float(effective_count(squares[..., column].flatten())), 1.0)

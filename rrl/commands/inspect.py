@@ -111,7 +111,8 @@ def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, An
         warn(f"The behaviour is nearly deterministic: {found}. {advice}")
     picture.parent.mkdir(parents=True, exist_ok=True)
     draw_data(picture, dataset, report, span)
-    answer = {"memory_helps": span and span.steps > 0, "memory_steps": span and span.steps}
+    answer: dict[str, Any] = {"memory_helps": span and span.steps > 0, "memory_steps": span and span.steps}
+    answer |= {"memory_note": span and span.note}
     by_target = {name: errors._asdict() for name, errors in memory.items()}
     return report | answer | {"memory": by_target, "picture": str(picture)}
 
@@ -146,8 +147,8 @@ def _memory_text(report: dict[str, Any]) -> str:
     verdict = {True: "yes", False: "no", None: "the data is too small or too constant to tell"}[report["memory_helps"]]
     error = "{without_history:.1%} of its variance is unexplained by the frame, and {with_history:.1%} by the history"
     memory = {name.replace("_", " "): error.format(**errors) for name, errors in report["memory"].items()}
-    verdict += f", for {report['memory_steps']} steps back. model=auto chooses a memory for that" * bool(
-        report["memory_steps"]
-    )
-    found = f"Does memory help here? {verdict.capitalize()}.\n{aligned_rows(memory)}".strip()
+    if steps := report["memory_steps"]:
+        verdict += f", for {steps:,} step{'s' * (steps > 1)} back. model=auto chooses a memory for that"
+    lines = [f"Does memory help here? {verdict.capitalize()}.", aligned_rows(memory), report["memory_note"]]
+    found = "\n".join(filter(None, lines))
     return f"{found}\n\n{aligned_rows({'picture': report['picture']})}"

@@ -24,7 +24,12 @@ def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Conf
     require(config.env.dataset or not config.eval.holdout, "eval.holdout is a share of env.dataset, and there is none.")
     if not task.discrete:
         config = config.with_values({"algo.memory_lr_scale": config.model.continuous_lr_scale}, only_nulls=True)
-    config = config.with_values(_shared_choices(config, task) | config.algo.auto(task, config), only_nulls=True)
+    values = _shared_choices(config, task) | config.algo.auto(task, config)
+    if task.has_images and not config.is_online:  # in time a network learns even shifted images by heart
+        most = max(round(task.logged_steps // IMAGES_PER_UPDATE, -2), FEWEST_IMAGE_UPDATES)
+        values["train.steps"] = min(values["train.steps"], most)
+        values |= {"eval.every": 1_000} if (config.train.steps or most) <= 10_000 else {}
+    config = config.with_values(values, only_nulls=True)
     config = resolve_online(config, task, typed)
     config = config.with_values(config.model.auto(task, config), only_nulls=True)
     for key in config.unresolved_keys():
@@ -39,9 +44,6 @@ def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Conf
 def _shared_choices(config: Config, task: TaskInfo) -> dict[str, Any]:
     """The choices that hold unless the algorithm makes its own."""
     narrow = task.small or config.env.light
-    steps = task.by_size(10_000, 100_000)
-    if task.has_images and not config.is_online:  # in time a network learns even shifted images by heart
-        steps = min(steps, max(round(task.logged_steps // IMAGES_PER_UPDATE, -2), FEWEST_IMAGE_UPDATES))
     # The id is saved so that a resumed run is the same wandb run. Under wandb's own agent, the agent supplies it.
     wandb_id = (os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")) or secrets.token_hex(8)
     return {
@@ -51,8 +53,8 @@ def _shared_choices(config: Config, task: TaskInfo) -> dict[str, Any]:
         "model.previous_action": task.discrete,
         "train.batch_size": 8 if not config.train.slice_steps else 32 if narrow else 64,
         "train.burn_in": 8,
-        "train.steps": steps,
-        "eval.every": 1_000 if steps <= 10_000 else 5_000,
+        "train.steps": task.by_size(10_000, 100_000),
+        "eval.every": task.by_size(1_000, 5_000),
         "eval.holdout": HOLDOUT if config.eval.episodes and not task.step_limit else 0.0,
         "logger.id": wandb_id if config.logger.name == "wandb" else None,
     }

@@ -179,6 +179,15 @@ class ModelConfig(Section):
         if sizes is not None and not (sizes and all(isinstance(size, int) and size > 1 for size in sizes)):
             raise UserError("model.head_sizes must list at least one width, each 2 or more, such as [256,256].")
 
+    @property
+    def reach(self) -> float:
+        """The most steps back that an output can depend on."""
+        return math.inf if self.has_memory else int(self.differences or self.previous_action)
+
+    def attention_weights(self, frames: int) -> int:
+        """How many the backward pass keeps for each of a row's `frames`."""
+        return 0
+
     def auto(self, task: TaskInfo, config: "Config") -> dict[str, Any]:
         """Values by dotted key for this memory's own null keys. All other keys of `config` are resolved."""
         return {}

@@ -148,7 +148,8 @@ class Planner:
         """Where a job runs does not count. A data file that has changed since the job trained makes it another job."""
         flat = dotted(given)
         flat = {key: value for key, value in flat.items() if value not in (None, []) or not key.startswith(ADDED_KEYS)}
-        for key in ("out", "train.trace", "train.memory_steps", *PLACEMENT_KEYS):  # none of these changes a result
+        unused = ["train.memory_steps"] * (flat.get("model.name") != "auto" or flat.get("train.memory_steps") is None)
+        for key in ("out", "train.trace", *unused, *PLACEMENT_KEYS):  # none of these changes a result
             flat.pop(key, None)
         if (saved := Path(str(flat.get("env.dataset")))).parent == self.folder and SAVED_NAME.fullmatch(saved.name):
             flat["env.dataset"] = saved.name  # `rrl.train(data=)` wrote it, and it moves with the sweep's folder

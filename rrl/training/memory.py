@@ -69,9 +69,10 @@ def _needs(config: Config, task: Task | None) -> Iterator[tuple[list[str], float
 
     steps, repeats = train.slice_steps or info.longest_logged or 1, with_rule("head_rows_each")
     frame = sum(map(math.prod, named_parts(task.spec.frame_shape).values()))
-    encoded = (train.burn_in * bool(train.slice_steps) + steps) * (frame + SAVED_BYTES * layers * model.hidden_size)
+    frames = train.burn_in * bool(train.slice_steps) + steps
+    encoded = frames * (frame + SAVED_BYTES * (layers * model.hidden_size + model.attention_weights(frames)))
     scored = steps * (1 + sum(rows for _, rows in repeats) * (not info.discrete)) * SAVED_BYTES * sum(model.head_sizes)
-    keys = "train.batch_size", "train.seq_len", "train.burn_in", *(key for key, _ in repeats), *sizes
+    keys = "train.batch_size", "train.seq_len", "train.burn_in", "model.window", *(key for key, _ in repeats), *sizes
     yield shown(*keys), train.batch_size * (encoded + scored), True
 
     if config.is_online:

@@ -20,34 +20,40 @@ EPOCHS, USUAL_UPDATES, MOST_UPDATES, FEWEST_UPDATES, STEPS_PER_UPDATE = 60, 1_50
 
 def choose_model(config: Config, task: Task, typed: Collection[str]) -> Config:
     """The `config` with a real memory. A value that the user gave stays."""
-    span = None
-    if task.dataset and not config.algo.needs_world:
+    span = None if config.train.memory_steps is None else Span(config.train.memory_steps, {})
+    if not span and task.dataset and not config.algo.needs_world:
         with compute_context(pick_device("cpu"), 1, config.seed):
             span = measure_memory(task.dataset.episodes, task.spec)[1]
     name, values, reason = choice_for(span, task.info(), config.algo.gamma)
+    if "train.burn_in" in values and name == "lstm":  # an algorithm may want a longer one
+        own = config.algo.auto(task.info(), config).get("train.burn_in", 0)
+        values["train.burn_in"] = max(values["train.burn_in"], own)
     config = replace(config, model=MEMORIES.get(name).config(**asdict(config.model) | {"name": name}))
     given, defaults = dotted(asdict(config)), dotted(Composer().compose({"algo": config.algo.name}))
     values = {key: it for key, it in values.items() if key not in typed and given[key] in (None, defaults.get(key))}
     chosen = " ".join(f"{key}={value}" for key, value in ({"model": name} | values).items())
-    print_note(f"model=auto chose {chosen}, because {reason}.")
+    print_note(f"model=auto chose {chosen}, because {reason}. {span.note if span else ''}".strip())
     return config.with_values(values | {"train.memory_steps": span and span.steps})
 
 
 def warn_of_short_slices(config: Config) -> None:
     train, span = config.train, config.train.memory_steps or 0
-    if train.slice_steps and span > 1.5 * (frames := train.burn_in + train.slice_steps):
-        problem = f"The history matters for {span:,} steps, but the memory learns from slices of {frames}"
-        warn(f"{problem}. Use model=auto, and leave out train.seq_len and train.burn_in.")
+    problem = f"The history matters for {span:,} steps, but"
+    if span > 1.5 * (reach := config.model.reach):
+        warn(f"{problem} model={config.model.name} sees at most {reach:,} steps back with these model.* keys.")
+    elif train.slice_steps and span > 1.5 * (frames := train.burn_in + train.slice_steps):
+        remedy = "model=auto chooses longer ones, unless you give train.seq_len or train.burn_in."
+        warn(f"{problem} the memory learns from slices of {frames}. {remedy}")
 
 
 def choice_for(span: Span | None, task: TaskInfo, gamma: float) -> tuple[str, dict[str, Any], str]:
     """The memory's name, values by dotted key, and the reason."""
     if span is None:
         return "lstm", {}, "it is the default, and no span was measured"
-    steps, reason = span.steps, f"the history helps to predict the data for {span.steps:,} steps back"
+    steps, reason = span.steps, f"the history helps for {span.steps:,} step{'s' * (span.steps != 1)} back"
+    values: dict[str, Any] = {"model.previous_action": True} if span.needs_actions else {}
     if steps <= DEFAULT_REACH:
-        return "lstm", {}, f"{reason}, which the default slices cover"
-    values: dict[str, Any] = {}
+        return "lstm", values, f"{reason}, which the default slices cover"
     if span.is_an_actions_delay and gamma < (needed := round(1 - 0.5 / steps, 2 + len(str(steps)))):
         values["algo.gamma"], reason = needed, f"{reason}, and an action takes that long to have its effect"
     if task.longest_logged <= max(SHORT_EPISODE, WHOLE_FACTOR * steps):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,9 +7,9 @@ import torch
 from torch.testing import assert_close
 
 import rrl
-from helpers import QUICK, SEED, config_of, record
+from helpers import QUICK, SEED, config_of, pendulum, record
 from rrl.analysis.lag_scan import _scores, scan_lags
-from rrl.analysis.memory_span import Span
+from rrl.analysis.memory_span import Span, _rows, _untested
 from rrl.config import TaskInfo
 from rrl.workflows.auto_model import choice_for
 
@@ -73,3 +75,56 @@ def test_the_users_values_stay_and_short_slices_get_a_warning(monkeypatch, rrl_c
 def test_with_no_data_it_is_the_default_memory():
     run = rrl.train([*QUICK, "model=auto", "algo=dqn", "env=cartpole", "online.warmup=9"])
     assert config_of(run)["model"]["name"] == "lstm"
+
+
+@pytest.mark.learning
+def test_a_continuous_action_with_a_short_delay_becomes_an_input():
+    rng, steps = np.random.default_rng(SEED), np.arange(4000)
+    actions = rng.uniform(-1, 1, 4000)
+    data = {"obs": rng.normal(size=4000), "action": actions, "reward": np.roll(actions, 3), "episode": steps // 100}
+    config = config_of(rrl.train(["model=auto", "train.steps=1"], data=data))
+    assert config["model"]["previous_action"] and config["train"]["memory_steps"] in (3, 4)
+
+
+def test_a_lag_is_found_in_any_group_of_columns(monkeypatch):
+    monkeypatch.setattr("rrl.analysis.lag_scan.BLOCK_SCORES", 300)
+    inputs, errors = torch.randn(20, 50, 3), torch.randn(20, 50, 5)
+    errors[:, 7:, 3] = inputs[:, :-7, 1]
+    assert [it[:3] for it in scan_lags(errors, torch.ones(20, 50, 1), inputs) if it.share > 0.2] == [(3, 7, 1)]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "frame", "longest", "fewest_rows", "notes"),
+    [
+        ([1000] * 100, 17, 1000, 100, []),
+        ([1000] * 100, 64, 555, 100, ["Lags of 555 steps"]),
+        ([50] * 2000 + [100_000], 2, 100, 2000, ["Lags of 100 steps"]),
+        ([3000], 2, 300, 10, ["Lags of 300 steps", "A cue that matters"]),
+    ],
+)
+def test_the_scan_says_what_it_cannot_test(lengths, frame, longest, fewest_rows, notes):
+    probe = SimpleNamespace(sizes=[frame, 1, 8], spec=SimpleNamespace(frame_shape=(frame,)))
+    rows = _rows(np.array(lengths), probe)
+    assert (rows[:, 2] - rows[:, 1]).max() == longest and len(rows) >= fewest_rows
+    assert [it[:17].strip() for it in _untested(rows, np.array(lengths))] == [it[:17].strip() for it in notes]
+
+
+@pytest.mark.parametrize(("span", "expected"), [(12, ["lstm", 8, 32]), (100, ["mingru", 100, 100])])
+def test_a_given_span_is_used_and_dqn_keeps_its_burn_in(span, expected):
+    data = {"obs": np.zeros(500), "action": np.arange(500) % 2, "reward": np.ones(500)}
+    config = config_of(rrl.train(["model=auto", "algo=dqn", "train.steps=1", f"train.memory_steps={span}"], data=data))
+    assert [config["model"]["name"], config["train"]["seq_len"], config["train"]["burn_in"]] == expected
+    assert config["train"]["memory_steps"] == span
+
+
+@pytest.mark.parametrize(("model", "reach"), [(["model=mlp"], 0), (["model=transformer", "model.window=4"], 4)])
+def test_a_model_that_cannot_see_the_span_gets_a_warning(model, reach, rrl_command):
+    err = rrl_command("train", *pendulum(*model, "train.seq_len=episode", "train.memory_steps=50"))[2]
+    assert f"sees at most {reach} steps back" in err
+
+
+def test_attention_over_long_episodes_counts_in_the_memory_estimate(monkeypatch):
+    monkeypatch.setattr("rrl.training.memory.free_bytes", lambda: 4 << 30)
+    data = {"obs": np.zeros(20_000), "action": np.arange(20_000) % 2, "reward": np.ones(20_000)}
+    with pytest.raises(ValueError, match=r"model\.window=2048.* would take about"):
+        rrl.train(["model=transformer", "train.seq_len=episode", "device=cpu", "eval.holdout=0"], data=data)

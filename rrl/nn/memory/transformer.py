@@ -21,6 +21,13 @@ class TransformerConfig(ModelConfig):
     window: int = setting(auto=True, at_least=2, at_most=MAX_WINDOW)  # steps that a layer attends to, with the present
     heads: int = setting(4, at_least=1, at_most=64)
 
+    @property
+    def reach(self) -> float:
+        return self.num_layers * (self.window - 1) + 1
+
+    def attention_weights(self, frames: int) -> int:
+        return self.num_layers * self.heads * min(self.window, frames)
+
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
         steps = config.train.slice_steps
         steps = config.train.burn_in + steps if steps else max(task.longest_logged, task.step_limit * config.is_online)
