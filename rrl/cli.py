@@ -61,6 +61,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             import_module("rrl.config.typos").refuse_typos(arguments[1:])
         with exit_is_a_crash():
             _import_command(command, owns_process).main(arguments[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        if owns_process:  # Python would otherwise fail again, as it flushes at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _fail("Stopped, because a pipe was closed.", 141)
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except OSError as error:

@@ -28,8 +28,8 @@ def main(arguments: Sequence[str]) -> None:
         require(ours, f"{out / name} exists, and is not rrl's. Move it, or choose another folder: out=FOLDER.")
 
     comparison = group_runs(runs)
-    print(terminal_table(comparison))
     out.mkdir(parents=True, exist_ok=True)
     write_text(out / "report.csv", spreadsheet(comparison))
     write_text(out / "report.html", render_page(comparison, root.resolve().name))
+    print(terminal_table(comparison))
     print(f"page   {out / 'report.html'}\ntable  {out / 'report.csv'}")

@@ -1,8 +1,11 @@
 import csv
 import itertools
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +180,14 @@ def test_a_row_has_its_runs_name_and_every_setting_that_the_user_changed(rrl_com
     rrl.train(pendulum("algo=cql", "algo.gamma=0.5", "out=other/cql"))
     rrl.train(pendulum("algo=bc", "out=other/bc"))
     assert rrl_command("report", "runs=other")[1].split()[:3] == ["algo", "algo.gamma", "finished"]
+
+
+def test_a_closed_pipe_ends_in_one_line_and_the_files_are_written():
+    shutil.copytree(ROOT / "tests/stored/v3-bc", "runs/one")
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "rrl", "report", "runs=runs"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, "Stopped, because a pipe was closed.\n")
+    assert Path("runs/report.html").exists()

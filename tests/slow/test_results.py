@@ -72,3 +72,10 @@ def test_discrete_iql_balances_the_pole_from_the_same_file(seed):
 
 def test_discrete_cql_triples_the_generated_cartpole_data():
     assert final_return("env=cartpole-mixed", "env.observe=positions") >= 330
+
+
+@pytest.mark.parametrize(
+    ("task", "goal"), [("repeat-previous", 0.5), ("multiarmed-bandit", 0.15), ("noisy-position-only-cartpole", 0.4)]
+)
+def test_a_memory_learns_popgym_from_random_play(task, goal):
+    assert result_of(rrl.train([f"env=popgym-{task}-random", "model=gru", "device=cpu"]))["return_mean"] > goal
