@@ -1,10 +1,17 @@
 """Gated recurrent unit."""
 
+from dataclasses import dataclass
+
 from torch import Tensor, nn
 
 from rrl.config import ModelConfig
 from rrl.nn import TorchRNN, register_memory
 from rrl.nn.stacked_rnn import StackedGRU
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRUConfig(ModelConfig):
+    continuous_lr_scale = 0.3  # at the full rate, CQL's return drifts by tens on Pendulum after it has learned
 
 
 class GRU(TorchRNN):
@@ -24,4 +31,4 @@ class GRU(TorchRNN):
         return candidate.lerp(carry[:, 0], (update_x + update_h).sigmoid())[:, None]
 
 
-register_memory("gru", GRU)
+register_memory("gru", GRU, GRUConfig)
