@@ -40,7 +40,7 @@ def survey(dataset: Dataset, spec: Spec) -> dict[str, Any]:
     ends = {"terminated": terminated, "truncated": len(episodes.lengths) - terminated}
     return {
         "lengths": _min_mean_max(episodes.lengths),
-        "returns": _min_mean_max(episodes.returns) if dataset.has_rewards else None,
+        "returns": _min_mean_max(episodes.whole_returns) if dataset.has_rewards else None,
         "ends": ends | {"with_final_observation": int(episodes.complete.sum())},
         "ranges": ranges,
         "action_counts": action_counts,
@@ -49,20 +49,22 @@ def survey(dataset: Dataset, spec: Spec) -> dict[str, Any]:
 
 def _ranges(dataset: Dataset, spec: Spec) -> Iterator[tuple[str, dict[str, float]]]:
     episodes, parts = dataset.episodes, named_parts(dataset.episodes.observations)
-    arrays = [(name or "observation", part, dataset.table.observation) for name, part in parts.items()]
-    arrays += [] if spec.discrete else [("action", episodes.actions, dataset.table.action)]
-    for title, array, columns in arrays + [("reward", episodes.rewards, ())] * dataset.has_rewards:
+    frames, steps = episodes.logged_frames, np.ones(len(episodes.rewards), dtype=bool)
+    arrays = [(name or "observation", part, frames, dataset.table.observation) for name, part in parts.items()]
+    arrays += [] if spec.discrete else [("action", episodes.actions, steps, dataset.table.action)]
+    for title, array, logged, columns in arrays + [("reward", episodes.rewards, steps, ())] * dataset.has_rewards:
         flat = array.reshape(len(array), -1)
+        means = flat.mean(0, np.float64, where=logged[:, None])
         if (
             flat.shape[1] > MAX_ENTRIES
             or title in spec.images
             or (spec.images.keys() == {""} and title == "observation")
         ):
-            yield title, _min_mean_max(flat)
+            yield title, {"min": float(flat.min()), "mean": float(means.mean()), "max": float(flat.max())}
             continue
         columns = columns if len(columns) == flat.shape[1] else (title,) * flat.shape[1]
         totals, seen = Counter(columns), Counter[str]()
-        for name, low, mean, high in zip(columns, flat.min(0), flat.mean(0, np.float64), flat.max(0), strict=True):
+        for name, low, mean, high in zip(columns, flat.min(0), means, flat.max(0), strict=True):
             unique_name = f"{name}[{seen[name]}]" if totals[name] > 1 else name
             yield unique_name, {"min": float(low), "mean": float(mean), "max": float(high)}
             seen[name] += 1
@@ -73,8 +75,8 @@ def _warn_of_jumps(episodes: Episodes) -> None:
     parts = [part.reshape(len(part), -1) for part in named_parts(episodes.observations).values()]
     parts = [part for part in parts if part.shape[1] <= MAX_ENTRIES and part.dtype.kind == "f"]
     last = episodes.first_frames + episodes.lengths
-    inner = np.ones(last[-1] + 1, dtype=bool)  # the logged frames that are not the first of their episode
-    inner[episodes.first_frames] = inner[last[~episodes.complete]] = False
+    inner = episodes.logged_frames
+    inner[episodes.first_frames] = False
     if not parts or np.count_nonzero(inner) < 20:
         return
 

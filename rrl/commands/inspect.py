@@ -90,7 +90,7 @@ def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, An
         "dataset": config.env.dataset,
         "episodes": len(episodes.lengths),
         "steps": len(episodes.rewards),
-        "return_mean": float(episodes.returns.mean()) if dataset.has_rewards else None,
+        "return_mean": float(episodes.whole_returns.mean()) if dataset.has_rewards else None,
         "state_shape": map_parts(list, spec.state_shape),
         "action_type": "discrete" if spec.discrete else "continuous",
         **survey(dataset, spec),

@@ -12,6 +12,8 @@ from rrl.data.table_columns import TableColumns
 if TYPE_CHECKING:  # loading a policy must not import Gymnasium
     import gymnasium as gym
 
+FRAGMENT_SHARE = 0.05  # of the usual episode's length
+
 
 @dataclass(frozen=True)
 class Episodes:
@@ -47,6 +49,24 @@ class Episodes:
     @property
     def returns(self) -> np.ndarray:
         return np.add.reduceat(self.rewards, self.first_steps, dtype=np.float64)
+
+    @property
+    def fragments(self) -> np.ndarray:
+        """`[E]` bool: the episodes that were cut off so early that their returns say nothing about a whole one."""
+        usual = np.quantile(self.lengths, 0.5, weights=self.lengths, method="inverted_cdf")  # of a random step's episode
+        return ~self.ends_terminated & (self.lengths < FRAGMENT_SHARE * usual)
+
+    @property
+    def whole_returns(self) -> np.ndarray:
+        """The returns of all episodes but the fragments."""
+        return self.returns[~self.fragments]
+
+    @property
+    def logged_frames(self) -> np.ndarray:
+        """`[S+E]` bool: false for a last observation that is only a copy of the one before."""
+        logged = np.ones(len(self.rewards) + len(self.lengths), dtype=bool)
+        logged[(self.first_frames + self.lengths)[~self.complete]] = False
+        return logged
 
     @property
     def ends_terminated(self) -> np.ndarray:

@@ -57,10 +57,7 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
         return torch.tensor(np.stack([mean, _safe_divisor(std, mean)]), dtype=torch.float32)
 
     # Only logged frames count, and only changes within an episode.
-    last = episodes.first_frames + episodes.lengths
-    logged = np.ones(len(episodes.rewards) + len(episodes.lengths), dtype=bool)
-    logged[last[~episodes.complete]] = False
-    has_previous = logged.copy()
+    logged, has_previous = episodes.logged_frames, episodes.logged_frames
     has_previous[episodes.first_frames] = False
     all_steps = np.ones_like(episodes.terminated)
 

@@ -12,10 +12,11 @@ from filelock import FileLock
 from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
 
-from rrl.core import Interrupted, cause_of, require
+from rrl.core import Interrupted, cause_of, print_note, require
+from rrl.data.sources import stored_bytes
 from rrl.sweep.supervisor import JobSpec, Supervisor
 from rrl.sweep.sweepers import hydra_context
-from rrl.training import Signals, usable_cores
+from rrl.training import Signals, gpu_slots, usable_cores
 
 SERIAL = "BasicLauncher"
 SUBMITIT_SHARED = "timeout_min cpus_per_task gpus_per_node tasks_per_node mem_gb nodes name stderr_to_stdout"
@@ -32,15 +33,26 @@ def launch(config: DictConfig, jobs: list[JobSpec]) -> list[str | None]:
     if kind == "JoblibLauncher":
         count = options["n_jobs"]
         require(count, "hydra.launcher.n_jobs must not be 0.")
-        return _run_locally(jobs, count if count > 0 else usable_cores() + 1 + count, Supervisor())
+        return _run_locally(jobs, count if count > 0 else _that_fit(jobs, usable_cores() + 1 + count), Supervisor())
     if kind == "LocalLauncher":
-        workers = usable_cores() // (options["cpus_per_task"] or 1)
+        workers = _that_fit(jobs, usable_cores() // (options["cpus_per_task"] or 1))
         return _run_locally(jobs, workers, lambda job: _wait_for(_executor("local", options).submit(Supervisor(), job)))
     if kind == "SlurmLauncher":
         return [_wait_for(submitted) for submitted in _executor("slurm", options).map_array(Supervisor(), jobs)]
     launcher = Plugins.instance().instantiate_launcher(hydra_context(), Supervisor().run_from_config, config)
     launcher.launch([[job.encode()] for job in jobs], initial_job_idx=0)
     return [None] * len(jobs)
+
+
+def _that_fit(jobs: list[JobSpec], workers: int) -> int:
+    """At most `workers`, and no more than the GPUs' memory holds, if the jobs use GPUs."""
+    if not jobs:
+        return workers
+    names = {job.settings["env"]["dataset"] for job in jobs if not job.settings["train"]["stream"]} - {None}
+    slots = gpu_slots(jobs[0].settings["device"], max(map(stored_bytes, names), default=0))
+    if slots and slots < min(workers, len(jobs)):
+        print_note(f"The GPUs' free memory holds {slots} jobs at a time. hydra.launcher.n_jobs sets another number.")
+    return min(workers, slots or workers)
 
 
 def _run_locally(jobs: list[JobSpec], workers: int, run: Callable[[JobSpec], str | None]) -> list[str | None]:

@@ -4,21 +4,29 @@ import ctypes
 import os
 import platform
 import re
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rrl.core import UserError, print_note, require
+from rrl.core import UserError, first_line, print_note, require
 from rrl.nn.seeding import seeded
 from rrl.training import ranks
+
+CUDA_12_WHEELS = "https://download.pytorch.org/whl/cu126"  # they run on every driver for CUDA 12
+JOB_BYTES = 1_500_000_000  # on a GPU, besides the data: a CUDA context, the libraries' kernels and workspaces, a batch
 
 
 def pick_device(name: str) -> torch.device:
     match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", name)
     require(match, f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
-    count = 0 if name == "cpu" or not torch.cuda.is_available() else torch.cuda.device_count()
+    count, fault = (0, None) if name == "cpu" else _find_gpus()
+    if fault:
+        require(name == "auto", f"device={name} cannot be used: {fault}")
+        print_note(f"This runs on the CPU, because {fault}")
     if name == "cpu" or (name == "auto" and not count):
         return torch.device("cpu")
     if ranks.count() > 1:
@@ -39,6 +47,23 @@ def pick_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
+def _find_gpus() -> tuple[int, str | None]:
+    """How many GPUs torch can use, and why CUDA failed to start if it did. Torch tells that only in a warning."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        if torch.cuda.is_available():
+            return torch.cuda.device_count(), None
+    if not caught:
+        return 0, None
+    if not (driver := re.search(r"driver .* too old \(found version (\d+)\)", str(caught[0].message))):
+        return 0, f"CUDA failed to start ({first_line(caught[0].message)})."
+    supported = int(driver[1]) // 1000, int(driver[1]) % 1000 // 10
+    problem = "the NVIDIA driver supports CUDA {}.{}".format(*supported)
+    problem += f", and torch {torch.__version__} was built for CUDA {torch.version.cuda}. Update the driver"
+    if supported[0] < 12:
+        return 0, f"{problem}: no torch that rrl supports was built for one so old."
+    return 0, f"{problem}, or run: pip install --force-reinstall torch --index-url {CUDA_12_WHEELS}"
+
+
 def _has_kernels(index: int) -> bool:
     """A binary serves later GPUs of its own generation, and PTX (`compute_`) serves every later GPU."""
     gpu = torch.cuda.get_device_capability(index)
@@ -50,8 +75,19 @@ def _has_kernels(index: int) -> bool:
 
 def device_for_slot(name: str, slot: int) -> str:
     """The device for the job in a sweep's `slot`: GPUs are assigned round-robin, unless `name` picks one."""
-    count = torch.cuda.device_count() if name in ("auto", "cuda") and torch.cuda.is_available() else 0
+    count = _find_gpus()[0] if name in ("auto", "cuda") else 0
     return f"cuda:{slot % count}" if count and _has_kernels(slot % count) else name
+
+
+def gpu_slots(name: str, data_bytes: int) -> int | None:
+    """How many jobs on `device=name` fit in the GPUs' free memory at once, or None if they run on the CPU."""
+    if name == "cpu":
+        return None
+    used = [gpu for gpu in range(_find_gpus()[0]) if name in ("auto", "cuda", f"cuda:{gpu}") and _has_kernels(gpu)]
+    if not used:
+        return None
+    least_free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in used)  # each GPU gets the same number of jobs
+    return len(used) * max(1, least_free // (JOB_BYTES + data_bytes))
 
 
 def usable_cores() -> int:
@@ -73,14 +109,25 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
+def true_float32() -> Iterator[None]:
+    """By default cuDNN rounds the inputs of recurrent layers and convolutions to TF32, which has 10 bits of mantissa."""
+    backends: list[Any] = [torch.backends.cudnn.rnn, torch.backends.cudnn.conv, torch.backends.cuda.matmul]
+    with ExitStack() as stack:
+        for backend in backends:
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        yield
+
+
+@contextmanager
 def compute_context(device: torch.device, threads: int, seed: int) -> Iterator[None]:
-    """Set torch's threads and seeds for a run, and restore the caller's afterwards."""
+    """Set torch's threads, seeds and precision for a run, and restore the caller's afterwards."""
     keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
         # Pinned memory and streams belong to the current GPU, which would otherwise be the first.
-        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), seeded(device, seed):
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), seeded(device, seed), true_float32():
             yield
     finally:
         torch.set_num_threads(before)

@@ -122,10 +122,12 @@ class Loop:
         progress, steps = self.progress, self.train.steps
         redraw = 0.1 if sys.stderr.isatty() else 10.0  # a log file keeps every redraw
         try:
-            with tqdm(total=steps, initial=progress.step, unit="update", mininterval=redraw) as self.bar:
+            # With no smoothing, the estimate is the mean rate, which one slow evaluation does not upset.
+            with tqdm(total=steps, initial=progress.step, unit="update", mininterval=redraw, smoothing=0) as self.bar:
                 self._report()  # a stop may have come between the last update and its report
                 if not progress.step:
                     self.source.start(self.signals.check_all_ranks)
+                self.bar.unpause()  # the time until now says nothing about the updates
                 while progress.step < steps:
                     self.signals.check_all_ranks()
                     self._update()

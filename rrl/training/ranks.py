@@ -5,6 +5,7 @@ so all ranks take the step that one process would take on the whole batch.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
@@ -19,6 +20,8 @@ from torch import Tensor
 from rrl.core import RankLost
 
 TIMEOUT = timedelta(days=1)  # long, because rank 0 evaluates while the others wait; a dead rank is noticed at once
+PEER_IS_GONE = "(closed|reset) by (remote )?peer|broken pipe|remote process exited"  # as Gloo and NCCL word it
+MAX_CAUSE = 600  # characters
 Value = TypeVar("Value")
 _JOINED = ContextVar("joined", default=False)
 
@@ -95,4 +98,9 @@ def _collective(function: Callable[..., object], *arguments: Any) -> None:
     try:
         function(*arguments)
     except RuntimeError as error:
-        raise RankLost(f"Rank {index()} stops, because another rank has ended or cannot be reached.") from error
+        if "out of memory" in str(error):  # on this rank, and reported like any other lack of memory
+            raise
+        cause = " ".join(str(error).split())[:MAX_CAUSE]  # NCCL gives its reason after the first line
+        if re.search(PEER_IS_GONE, str(error), re.IGNORECASE):
+            raise RankLost(f"Rank {index()} stops, because another rank has ended or cannot be reached: {cause}") from error
+        raise RankLost(f"Rank {index()} could not exchange data with the other ranks: {cause}") from error

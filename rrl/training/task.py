@@ -42,9 +42,9 @@ class Task:
             return Task(spec, device, None, env, scale, reward=reward)
         episodes, summary = data.episodes, dict[str, Any](id=config.env.dataset, sha256=data.sha256)
         summary |= {"episodes": len(episodes.lengths), "steps": len(episodes.rewards)}
-        summary["return_mean"] = float(episodes.returns.mean()) if data.has_rewards else None
+        summary["return_mean"] = float(episodes.whole_returns.mean()) if data.has_rewards else None
         summary |= {"columns": data.columns} if "action" in data.columns else {}
-        is_cut = ~episodes.ends_terminated
+        is_cut = ~episodes.ends_terminated & ~episodes.fragments
         is_cut[-1] &= len(is_cut) == 1  # the file's end may have cut the last episode
         cut_short = episodes.lengths[is_cut]
         summary["truncated_steps"] = float(cut_short.mean()) if len(cut_short) else None

@@ -104,6 +104,10 @@ def open_data(config: EnvConfig, env: gym.Env | None, learner: str | None = None
             + cloning
             * (learner != "rrl compare")
         )
+    if dataset.has_rewards and (fragments := dataset.episodes.fragments).any():
+        lengths = dataset.episodes.lengths[fragments]
+        found = f"{len(lengths):,} of the {len(fragments):,} episodes are cut off within {lengths.max():,} steps"
+        dataset.notes.append(f"{found}. Training uses them, but the mean return leaves them out.")
     if env and not isinstance(env.observation_space, gym.spaces.Box):  # with a Box, a scalar keeps its shape [1]
         return dataset.shaped_as(map_parts(np.shape, zero_observation(env.observation_space)))
     return dataset

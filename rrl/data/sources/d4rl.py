@@ -28,10 +28,15 @@ _QUALITIES = ("random", "medium", "expert", "medium-replay", "medium-expert", "f
 TASK_OF = {f"{task}-{quality}-v2": task for task in SCALES for quality in _QUALITIES}
 
 
-def fetch_d4rl(name: str) -> Path:
-    """The file of `name`, from the cache that D4RL's own package uses; downloaded if missing or truncated."""
+def cached_path(name: str) -> Path:
+    """Where D4RL's own package keeps the file of `name`."""
     folder = Path(os.environ.get("D4RL_DATASET_DIR") or "~/.d4rl/datasets").expanduser()
-    path = folder / f"{name.removesuffix('-v2').replace('-', '_')}-v2.hdf5"
+    return folder / f"{name.removesuffix('-v2').replace('-', '_')}-v2.hdf5"
+
+
+def fetch_d4rl(name: str) -> Path:
+    """The file of `name`; downloaded if missing or truncated."""
+    folder = (path := cached_path(name)).parent
     if is_complete_hdf5(path):
         return path
     url = f"{os.environ.get('RRL_D4RL_URL', DEFAULT_URL).rstrip('/')}/{path.name}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import h5py
+from minari.storage import get_dataset_path
 
 from rrl.config import EnvConfig
 from rrl.core import UserError, require, suggest
@@ -50,6 +51,15 @@ def require_present(name: str) -> None:
         require(table_files(path), f"No table matches {path}.")
     elif path.is_absolute() and not path.exists():
         raise UserError(f"{path} does not exist. env.dataset takes a path, a Minari id or a D4RL name.")
+
+
+def stored_bytes(name: str) -> int:
+    """The size of the data's files on this machine, which is 0 before they are downloaded or generated."""
+    path = Path(absolute_name(name))
+    if not path.is_absolute():
+        path = d4rl.cached_path(name) if name in d4rl.TASK_OF else get_dataset_path(name)
+    files = table_files(path) if is_pattern(path) else [path, *path.rglob("*")]
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def is_table(name: str, env: EnvConfig | None = None) -> bool:

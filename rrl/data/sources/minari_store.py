@@ -5,13 +5,14 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, get_token
 from minari.storage import get_dataset_path
 from minari.storage.remotes import DEFAULT_REMOTE, get_cloud_storage
 
-from rrl.core import UserError, first_line, print_note, suggest
+from rrl.core import UserError, first_line, print_note, require, suggest
 from rrl.core.storage import DISK_FULL, naming
 from rrl.data.readers.hdf5 import is_complete_hdf5
 from rrl.data.readers.minari_set import METADATA
@@ -83,10 +84,10 @@ def _download(dataset_id: str) -> None:
     staging, folder = _staging(dataset_id), get_dataset_path(dataset_id) / "data"
     try:
         kind, owner = os.environ.get("MINARI_REMOTE", DEFAULT_REMOTE).split("://", 1)
-        if kind == "hf":  # the download itself retries a dead server for a long time
-            _require_on_hub(owner, dataset_id)
+        # The hub is asked first, because the download itself retries a dead server for a long time.
+        token = _find_on_hub(owner, dataset_id) if kind == "hf" else None
         print_note(f"Downloading {dataset_id}")
-        with_retries(lambda: get_cloud_storage().download_dataset(dataset_id, staging))
+        with_retries(lambda: get_cloud_storage(token=token).download_dataset(dataset_id, staging))
         if not _is_complete(staging / dataset_id / "data"):
             shutil.rmtree(staging)
             raise OSError("the server has no complete set of that name")
@@ -105,14 +106,31 @@ def _download(dataset_id: str) -> None:
         raise UserError(f"{problem}.\nRun again when {when}, {remedy}") from error
 
 
-def _require_on_hub(owner: str, dataset_id: str) -> None:
-    group, files = dataset_id.split("/")[0], list[str]()
-    try:
-        found = with_retries(lambda: HfApi().dataset_info(f"{owner}/{group}", revision="main", timeout=TIMEOUT))
-        files = [f"{group}/{file.rfilename}" for file in found.siblings or ()]
-    except Exception as error:
-        if response_of(error)[0] not in (401, 404):  # the hub answers 401 for an unknown name if nobody is logged in
-            raise
-    if dataset_id not in (sets := {file.partition("/data/")[0] for file in files if "/data/" in file}):
+def _find_on_hub(owner: str, dataset_id: str) -> Literal[False] | None:
+    """Raises unless the hub has the set. Returns the client's `token`: None for the user's own, or False for none."""
+    group = dataset_id.split("/")[0]
+    status, files = _list_files(f"{owner}/{group}", token=None)
+    # The hub refuses an expired token even for a public set, which needs none.
+    if is_refused := status == 401 and bool(get_token()):
+        files = _list_files(f"{owner}/{group}", token=False)[1]
+    paths = [f"{group}/{file}" for file in files]
+    sets = {path.partition("/data/")[0] for path in paths if "/data/" in path}
+    refusal = "The hub refuses your Hugging Face token. Renew it with `hf auth login`, or unset HF_TOKEN."
+    if dataset_id not in sets:
+        require(sets or not is_refused, f"{refusal} Without it, there is no public Minari set {dataset_id}.")
         problem = f"The Minari set {dataset_id} does not exist, on the server or whole on this machine"
         raise UserError(f"{problem}. {suggest(dataset_id, sets) if sets else 'Check its name.'}")
+    if is_refused:
+        print_note(f"{refusal} This set is public, and needs none.")
+    return False if is_refused else None
+
+
+def _list_files(repository: str, token: Literal[False] | None) -> tuple[int, list[str]]:
+    """The HTTP status, and the repository's files."""
+    try:
+        found = with_retries(lambda: HfApi(token=token).dataset_info(repository, revision="main", timeout=TIMEOUT))
+    except Exception as error:
+        if (status := response_of(error)[0]) in (401, 404):  # with no token, an unknown name gets 401
+            return status, []
+        raise
+    return 200, [file.rfilename for file in found.siblings or ()]

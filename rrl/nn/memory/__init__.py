@@ -13,6 +13,7 @@ from rrl.nn.heads import no_autocast
 from rrl.registry import MEMORIES, MemoryType
 
 WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")  # of each layer of torch's RNNs
+MAX_FUSED_STEPS = 65_535  # cuDNN refuses a longer sequence
 
 
 class Memory(nn.Module):
@@ -89,8 +90,11 @@ class TorchRNN(Memory):
         if first is None:
             # Under any autocast cuDNN's kernel uses float16, in which small gradients vanish.
             with no_autocast(x.device) if x.is_cuda else nullcontext():
-                y, carry = self.fused(x, carry.movedim(0, 2).contiguous())
-            return y, carry.movedim(2, 0)
+                pieces, carry = [], carry.movedim(0, 2).contiguous()
+                for piece in x.split(MAX_FUSED_STEPS, 1):
+                    y, carry = self.fused(piece, carry)
+                    pieces.append(y)
+            return torch.cat(pieces, 1) if len(pieces) > 1 else y, carry.movedim(2, 0)
         carries = []
         for layer, layer_carry in enumerate(carry.unbind(2)):
             w_input, w_hidden, b_input, b_hidden = (getattr(self.rnn, f"{name}_l{layer}") for name in WEIGHT_NAMES)
