@@ -37,7 +37,7 @@ def help_text(command: str | None = None) -> str:
     """A command's help is its part of the general help, and then its own file."""
     names, indent = ", ".join(choices("env")), " " * 10
     presets = textwrap.fill(names, 100, initial_indent="  env=    ", subsequent_indent=indent, break_on_hyphens=False)
-    groups = {group: ", ".join(choices(group)) for group in ("algo", "model", "logger", "sweep")}
+    groups = {group: ", ".join(choices(group)) for group in ("algo", "model", "recipe", "logger", "sweep")}
     text = (CONFIG_DIR / "help.txt").read_text(encoding="utf-8").format(env=presets, **groups)
     if not command:
         return text

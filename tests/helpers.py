@@ -114,12 +114,12 @@ def each_tensor(batch, change):
     return Batch.combine(change, batch)
 
 
-def in_float64(spec, *options):
-    """A learner whose target network, if any, differs from its critic, and a third of its slices."""
+def in_float64(spec, *options, every=3):
+    """A learner whose target network, if any, differs from its critic, and one in `every` of its slices."""
     learner, replay = build(spec, *options)
     for weight in learner.target.parameters() if hasattr(learner, "target") else ():
         weight.add_(0.1 * torch.randn(weight.shape))
-    batch = each_tensor(everything(replay), lambda t: t[::3].double() if t.is_floating_point() else t[::3])
+    batch = each_tensor(everything(replay), lambda t: t[::every].double() if t.is_floating_point() else t[::every])
     assert batch.terminated[batch.mask].any()
     return learner.double(), batch
 
@@ -307,3 +307,21 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.texts.append(data)
+
+
+def bounded_slope(learner, feature, action, noise):
+    """The direction in which the trust region moves `action`, from central differences of the lowest Q head."""
+
+    def q(point):
+        return learner.critic.head(feature[None], point[None, None]).min()
+
+    steps = 1e-6 * torch.eye(len(action)).double()
+    slope = torch.stack([(q(action + step) - q(action - step)) / 2e-6 for step in steps])
+    slope *= noise / learner.scales.reward_std
+    return slope / (1 + slope @ slope).sqrt()
+
+
+def expected_radius(learner, error):
+    """The formula of docs/cql.md, at the default `algo.imitation`."""
+    scales = learner.scales
+    return 3 * min(1, scales.reward_headroom / 0.5) ** 4 + (error / scales.action_variance / 0.2) ** 4 + 0.001

@@ -21,8 +21,8 @@ CASES += [(CONTINUOUS, f"algo={name}") for name in ("bc", "iql", "td3_bc")]
 def gradient_after_update(spec, option):
     """The first rank gets the three fullest of five rows, and the second the two with the most padding."""
     learner, replay = build(spec, option)
-    if hasattr(learner, "behavior_error"):
-        learner.behavior_error.fill_(0.05)
+    if hasattr(learner, "behavior"):
+        learner.behavior.error.fill_(0.05)
     batch = everything(replay)
     order = batch.mask.sum(1).argsort(stable=True)[[-1, 0, -2, 1, -3]]
     assert batch.mask[order].sum(1).tolist() == [4, 1, 4, 1, 4]

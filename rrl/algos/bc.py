@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from rrl.algos.common import ActorConfig, Learner, register_algorithm
+from rrl.algos.common import Learner, OfflineConfig, register_algorithm
 from rrl.config import ModelConfig, TaskInfo
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import cloning_losses, cross_entropy, masked_mean
@@ -12,7 +12,7 @@ from rrl.nn import Actor
 
 
 @dataclass(frozen=True, kw_only=True)
-class BCConfig(ActorConfig):
+class BCConfig(OfflineConfig):
     needs_rewards = False
 
     def advice(self, task: TaskInfo) -> str:

@@ -8,30 +8,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from rrl.algos.common import ActorConfig, CriticConfig, Learner, default_imitation, register_algorithm
-from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
+from rrl.algos.common import register_algorithm
+from rrl.algos.common.optim import Multiplier, polyak_update
+from rrl.algos.common.trust_region import TrustRegionConfig, TrustRegionLearner
 from rrl.algos.dqn import DQN
 from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
 from rrl.core import UserError
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
+from rrl.losses import masked_mean, td_loss, td_target
 from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
-from rrl.nn import Actor, Critic, encode, greedy_action, mlp, sample_actions
+from rrl.nn import greedy_action, sample_actions
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
-INITIAL_TEMPERATURE = 0.1
+CONTINUOUS_PENALTY, DISCRETE_PENALTY = 0.03, 1.0  # the default weights
 DETERMINISTIC_ERROR = 0.01  # a behaviour that is predicted with a smaller mean squared error is nearly deterministic
 MAX_RADIUS = 0.5  # of the box around a logged action that the penalty then counts as logged, in units of ±1
 
 
 @dataclass(frozen=True, kw_only=True)
-class CQLConfig(ActorConfig, CriticConfig):
+class CQLConfig(TrustRegionConfig):
     penalty_weight: float = setting(auto=True, at_least=0)
     lagrange_threshold: float | None = None  # if set, a learned factor on the weight steers the penalty to this value
-    # The rest, and actor_lr, apply to continuous actions only.
+    # The rest, and actor_lr, imitation, history_dropout and num_critics, apply to continuous actions only.
     penalty: str = setting("sampled", choices=("exact", "sampled"))  # the same gradient on average, for less work
     num_repeat_actions: int = setting(10, above=0, head_rows_each=3)  # candidates from each of the three proposals
-    imitation: float = setting(auto=True, at_least=0)  # the factor on the adaptive weight; 0 is the published loss
+    initial_temperature: float = setting(0.1, at_least=1e-6, at_most=1e6, added=True)  # of the entropy bonus
+    backup_entropy: bool = setting(False, added=True)  # add the next step's entropy bonus to the TD target, as SAC does
     average_policy: bool = setting(True, if_absent=False)  # save a running average of the actor's weights
 
     def check(self, train: TrainConfig) -> None:
@@ -39,19 +41,18 @@ class CQLConfig(ActorConfig, CriticConfig):
             raise UserError("algo.lagrange_threshold scales algo.penalty_weight, which must then be above 0.")
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        values = super().auto(task, config) | {"algo.imitation": default_imitation(task)}
+        values = super().auto(task, config)
         if not task.discrete:
-            return values | {"algo.penalty_weight": task.by_size(0.03, 1.0)}
-        # A setting that would silently do nothing is a mistake. These values describe the discrete learner.
-        harmless = {"imitation": 0, "penalty": "exact"}
-        for key in ("actor_lr", "penalty", "num_repeat_actions", "imitation", "average_policy"):
-            if getattr(self, key) not in (self.defaults()[key], values.get(f"algo.{key}"), harmless.get(key)):
-                raise UserError(f"algo.{key} applies to continuous actions only. Leave it out.")
+            return values | {"algo.penalty_weight": CONTINUOUS_PENALTY}
+        keys = ["actor_lr", "imitation", "history_dropout", "penalty", "num_repeat_actions", "average_policy"]
+        keys += ["initial_temperature", "backup_entropy"]
+        self.require_continuous_for(keys, values, {"imitation": 0, "penalty": "exact"})
         # Batches of whole episodes are large enough for the usual learning rate.
-        return values | {"algo.penalty_weight": 1.0} | ({"algo.critic_lr": 3e-4} if config.train.slice_steps else {})
+        lower_rate = {"algo.critic_lr": 3e-4} if config.train.slice_steps else {}
+        return values | {"algo.penalty_weight": DISCRETE_PENALTY} | lower_rate
 
     def advice(self, task: TaskInfo) -> str:
-        imitation = "" if task.discrete else f" or algo.imitation={5 * self.imitation or default_imitation(task):g}"
+        imitation = "" if task.discrete else f" or {self.stronger_imitation(task)}"
         return f"staying closer to the data: algo.penalty_weight={5 * self.penalty_weight or 1:g}{imitation}"
 
 
@@ -62,69 +63,65 @@ def penalty_terms(penalty: Tensor, lagrange: Multiplier, config: CQLConfig) -> t
     return losses, metrics
 
 
-class CQL(Learner[CQLConfig]):
+class CQL(TrustRegionLearner[CQLConfig]):
     traceable = True
-    behavior_error: Tensor
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CQLConfig) -> None:
-        super().__init__(spec, scales, config)
-        self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales)
-        self.target = frozen_copy(self.critic)
+        super().__init__(spec, scales, model, config)
         if config.average_policy:
             self.average_weights()
-        self.temperature, self.lagrange = Multiplier(INITIAL_TEMPERATURE), Multiplier(1.0)
-        # Predicts the logged action. Its error sets the weight of imitation.
-        self.behavior = mlp(self.actor.encoder.output_size, model.head_sizes[:1], spec.actions.size)
-        self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
+        self.temperature, self.lagrange = Multiplier(config.initial_temperature), Multiplier(1.0)
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
-        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
-        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
-        return [*actor, (self.temperature, actor_lr), *critic, (self.lagrange, critic_lr), (self.behavior, critic_lr)]
+        config, shared = self.config, super().learning_rates()
+        actor, critic, behavior = shared[:2], shared[2:-1], shared[-1]  # checkpoints keep the groups in this order
+        return [*actor, (self.temperature, config.actor_lr), *critic, (self.lagrange, config.critic_lr), behavior]
 
     def after_step(self, metrics: Scalars) -> None:
+        super().after_step(metrics)
         polyak_update(self.target, self.critic, self.config.tau)
         self.temperature.keep_in_range()
         self.lagrange.keep_in_range()
-        if self.config.imitation:
-            self.behavior_error.lerp_(metrics["behavior_loss"], ERROR_SMOOTHING)
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         config, mask = self.config, batch.mask
-        features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
+        features, critic_features, target_features = self.features(batch)  # [B, T+1, F]
         pi = self.actor.head(features)  # [B, T+1, 2A]
-        history = self.critic.head.project(critic_features[:, :-1])  # [2, B, T, W]
+        history = self.critic.head.project(critic_features[:, :-1])  # [critics, B, T, W]
         actions, log_prob = sample_actions(pi, 1)  # [B, T+1, 1, A], [B, T+1, 1]
+        greedy = greedy_action(pi)  # [B, T+1, A]
 
-        q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
-        weight = config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
-        radius = MAX_RADIUS * (1 - self.behavior_error / DETERMINISTIC_ERROR).clamp(min=0) * (weight > 0)
+        q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [critics, B, T]
         # Sampled actions stray to where the penalty has lowered Q, and would pull all of Q down with them.
-        target = self._target(
-            batch, target_features, torch.where(weight > 0, greedy_action(pi[:, :, None]), actions)[:, 1:]
-        )
+        next_actions = greedy[:, 1:, None] if config.imitation else actions[:, 1:]
+        target = self._target(batch, target_features, next_actions, log_prob[:, 1:, 0])
+        radius = MAX_RADIUS * bool(config.imitation) * (1 - self.behavior.error / DETERMINISTIC_ERROR).clamp(min=0)
         penalize = self._exact_penalty if config.penalty == "exact" else self._sampled_penalty
         losses, metrics = penalty_terms(penalize(history, pi.detach(), q, batch, radius), self.lagrange, config)
         losses = {"td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q))} | losses
 
-        # The critic is frozen here, so that the actor's loss trains only the actor.
-        value = self.critic.head.score(history, actions[:, :-1], frozen=True).amin(0).squeeze(-1)
+        if config.imitation:
+            predicted = self.behavior(features[:, :-1])
+            actor_losses, actor_metrics = self.constrained_losses(
+                batch, history, actions[:, :-1, 0], greedy[:, :-1], predicted
+            )
+            losses |= actor_losses | {"behavior_loss": self.behavior.loss(predicted, batch)}
+            metrics |= actor_metrics
+        else:  # the critic is frozen here, so that the actor's loss trains only the actor
+            value = self.critic.head.score(history, actions[:, :-1], frozen=True).amin(0).squeeze(-1)
+            losses["actor_loss"] = -masked_mean(value, mask)
         entropy = -masked_mean(log_prob[:, :-1, 0], mask)
-        losses["actor_loss"] = -masked_mean(value, mask) - self.temperature() * entropy
+        losses["actor_loss"] = losses["actor_loss"] - self.temperature() * entropy
         losses["temperature_loss"] = self.temperature.loss(-self.spec.actions.size - entropy)
         metrics |= {"q": masked_mean(q.mean(0), mask), "entropy": entropy, "temperature": self.temperature()}
-
-        if config.imitation:
-            losses["actor_loss"] = losses["actor_loss"] / self.batch_std(value, mask)
-            losses["imitation_loss"] = weight * masked_mse(greedy_action(pi[:, :-1]), batch.actions, mask)
-            losses["behavior_loss"] = masked_mse(self.behavior(features[:, :-1].detach()).tanh(), batch.actions, mask)
-            metrics["imitation_weight"] = weight
         return losses, metrics
 
     @torch.no_grad()
-    def _target(self, batch: Batch, features: Tensor, next_actions: Tensor) -> Tensor:
-        """`[B, T]`, from the lower twin at `next_actions` `[B, T, 1, A]`, with no entropy in the backup."""
+    def _target(self, batch: Batch, features: Tensor, next_actions: Tensor, next_log_prob: Tensor) -> Tensor:
+        """`[B, T]`, from the lowest critic at `next_actions` `[B, T, 1, A]`."""
         next_value = self.target.head(features[:, 1:], next_actions).amin(0).squeeze(-1)
+        if self.config.backup_entropy:
+            next_value = next_value - self.temperature() * next_log_prob
         return td_target(self.scaled_rewards(batch), batch.terminated, next_value, self.config.gamma)
 
     def _candidates(self, pi: Tensor, next_pi: Tensor, logged: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
@@ -147,21 +144,23 @@ class CQL(Learner[CQLConfig]):
         action. Raising Q at a random action near the logged one gives it a minimum, at which Q is flat there.
         """
         candidates, log_density = self._candidates(pi[:, :-1], pi[:, 1:], batch.actions, radius)
-        values = self.critic.head.score(history, candidates)  # [2, B, T, 3n]
+        values = self.critic.head.score(history, candidates)  # [critics, B, T, 3n]
         raised = torch.where(radius > 0, values[..., -1], q)
         return masked_mean(cql_penalty(values - log_density, raised).mean(0), batch.mask)
 
     def _sampled_penalty(self, history: Tensor, pi: Tensor, q: Tensor, batch: Batch, radius: Tensor) -> Tensor:
-        """An unbiased estimate of that penalty and its gradient, from S of the steps and one draw for each twin."""
+        """An unbiased estimate of that penalty and its gradient, from S of the steps and one draw for each critic."""
         mask = batch.mask.flatten()
         steps = draw_steps(mask, math.ceil(SAMPLED_SHARE * len(mask)))
-        history, q = (part.flatten(1, 2).index_select(1, steps) for part in (history, q))  # [2, S, W], [2, S]
+        history, q = (
+            part.flatten(1, 2).index_select(1, steps) for part in (history, q)
+        )  # [critics, S, W], [critics, S]
         with torch.no_grad():
             now, later, logged = (part.flatten(0, 1)[steps] for part in (pi[:, :-1], pi[:, 1:], batch.actions))
             candidates, log_density = self._candidates(now, later, logged, radius)
-            scores = self.critic.head.score(history, candidates) - log_density  # [2, S, 3n]
+            scores = self.critic.head.score(history, candidates) - log_density  # [critics, S, 3n]
             indices = pad(draw_from_softmax(scores)[..., None], (0, 1), value=scores.shape[-1] - 1)
-        chosen = candidates[None].take_along_dim(indices[..., None], 2)  # [2, S, 2, A]: the draw, and the last
+        chosen = candidates[None].take_along_dim(indices[..., None], 2)  # [critics, S, 2, A]: the draw, and the last
         drawn_q, near_q = self.critic.head.score(history, chosen).unbind(-1)
         # The value comes from all the scores, and the gradient from the draw alone.
         penalty = cql_penalty(scores, torch.where(radius > 0, near_q, q)) + drawn_q - drawn_q.detach()

@@ -20,7 +20,10 @@ class DQNConfig(MultiStepConfig):
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
         # After a short burn-in the carry differs from that of a long episode, and an argmax is sensitive to that.
-        return super().auto(task, config) | {"train.burn_in": 32, "train.steps": task.by_size(20_000, 100_000)}
+        return super().auto(task, config) | {
+            "train.burn_in": 32,
+            "train.steps": task.count_by_size(20_000, 50_000, 100_000, step=1_000),
+        }
 
 
 class DQN(Learner[Any]):

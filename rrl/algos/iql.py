@@ -6,22 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import Normal
 
-from rrl.algos.common import ActorConfig, CriticConfig, Learner, register_algorithm
+from rrl.algos.common import BehaviorModel, EnsembleConfig, Learner, OfflineConfig, register_algorithm
 from rrl.algos.common.optim import frozen_copy, polyak_update
-from rrl.config import ModelConfig, TaskInfo, setting
+from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
+from rrl.core import require
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import (
-    ERROR_SMOOTHING,
-    cloning_losses,
-    cross_entropy,
-    expectile_loss,
-    masked_mean,
-    masked_mse,
-    td_loss,
-    td_target,
-)
-from rrl.nn import Actor, Critic, QNetwork, encode, mlp
+from rrl.losses import cloning_losses, cross_entropy, expectile_loss, masked_mean, td_loss, td_target
+from rrl.nn import Actor, Critic, QNetwork, action_std, encode, greedy_action, mlp
 
 MAX_WEIGHT = 100.0
 FIT_ERROR = 0.05  # the share of the actions' variance that stays unexplained even for a deterministic policy
@@ -29,10 +22,28 @@ MAX_ADVANTAGE = 3.0  # in standard deviations; without it, a few of the critic's
 
 
 @dataclass(frozen=True, kw_only=True)
-class IQLConfig(ActorConfig, CriticConfig):
+class IQLConfig(OfflineConfig, EnsembleConfig):
     expectile: float = setting(0.8, above=0, below=1)  # 0.5 values the behaviour, and nearer 1 its best actions
     beta: float = setting(3.0, at_least=0)  # how much more a better action is copied; 0 is plain cloning
     standardize_advantages: bool = True
+    average_policy: bool = setting(True, added=True)  # save a running average of the actor's weights
+    # The rest give the published algorithm.
+    likelihood: bool = setting(False, added=True)  # fit a Gaussian of constant width, in place of least squares
+    decay_steps: int | None = setting(None, at_least=1, added=True)  # the actor's rate falls to 0 over these updates
+    return_range: float | None = setting(None, above=0, added=True)  # scale rewards so that the returns span this
+
+    @property
+    def has_schedule(self) -> bool:
+        return self.decay_steps is not None
+
+    def check(self, train: TrainConfig) -> None:
+        both = self.return_range and self.standardize_rewards
+        require(not both, "algo.return_range sets the rewards' units, so it needs algo.standardize_rewards=false.")
+
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        if task.discrete:  # the cross-entropy is a likelihood either way
+            self.require_continuous_for((), {}, {})
+        return super().auto(task, config)
 
     def advice(self, task: TaskInfo) -> str:
         return f"staying closer to the data: algo.beta={self.beta / 3:g}"
@@ -44,9 +55,14 @@ class _SharedIQL(Learner[IQLConfig]):
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: IQLConfig) -> None:
         super().__init__(spec, scales, config)
         self.actor = Actor(spec, model, scales)
-        self.critic: Any = (QNetwork if spec.discrete else Critic)(spec, model, scales)
+        self.critic: Any = (
+            QNetwork(spec, model, scales) if spec.discrete else Critic(spec, model, scales, config.num_critics)
+        )
         self.target = frozen_copy(self.critic)
-        self.average_weights()
+        if config.likelihood and not spec.discrete:  # the standard deviation then follows the last layer's bias alone
+            nn.init.zeros_(self.actor.head[-1].get_parameter("weight")[spec.actions.size :])
+        if config.average_policy:
+            self.average_weights()
         self.value = mlp(self.critic.encoder.output_size, model.head_sizes, 1, model.layer_norm)
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
@@ -56,6 +72,15 @@ class _SharedIQL(Learner[IQLConfig]):
 
     def after_step(self, metrics: Scalars) -> None:
         polyak_update(self.target, self.critic, self.config.tau)
+        if steps := self.config.decay_steps:
+            share = (1 + math.cos(math.pi * min((self.updates_made + 1) / steps, 1))) / 2
+            rates = self.actor.learning_rates(share * self.config.actor_lr, self.config.memory_lr_scale)
+            for group, (_, rate) in zip(self.optimizer.param_groups, rates, strict=False):  # the actor's come first
+                group["lr"] = rate
+
+    def scaled_rewards(self, batch: Batch) -> Tensor:
+        rewards, wanted = super().scaled_rewards(batch), self.config.return_range
+        return rewards * (wanted / self.scales.return_range) if wanted else rewards
 
     def weights(self, advantage: Tensor, mask: Tensor, trust: Tensor | float = 1.0) -> Tensor:
         """`[B, T]`: how much each logged action is copied. `trust` scales a standardised advantage."""
@@ -68,41 +93,49 @@ class _SharedIQL(Learner[IQLConfig]):
 
 class IQL(_SharedIQL):
     traceable = True
-    behavior_error: Tensor
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: IQLConfig) -> None:
         super().__init__(spec, scales, model, config)
-        # Predicts the logged action. Its error sets how far advantages are trusted.
-        self.behavior = mlp(self.actor.encoder.output_size, model.head_sizes[:1], spec.actions.size)
-        self.register_buffer("behavior_error", torch.zeros(()))  # zero: only clone while the critic is untrained
+        # Its error sets how far advantages are trusted. It starts at zero, to only clone while the critic is untrained.
+        self.behavior = BehaviorModel(self.actor.encoder.output_size, spec, model, initial_error=0)
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         return [*super().learning_rates(), (self.behavior, self.config.critic_lr)]
 
     def after_step(self, metrics: Scalars) -> None:
         super().after_step(metrics)
-        self.behavior_error.lerp_(metrics["behavior_loss"], ERROR_SMOOTHING)
+        if self.config.standardize_advantages:
+            self.behavior.record(metrics["behavior_loss"])
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         """Q is evaluated only at logged actions."""
         config, logged, mask = self.config, batch.actions[:, :, None], batch.mask
         features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
-        q = self.critic.head(critic_features[:, :-1], logged).squeeze(-1)  # [2, B, T]
+        q = self.critic.head(critic_features[:, :-1], logged).squeeze(-1)  # [critics, B, T]
         with torch.no_grad():
             target_q = self.target.head(target_features[:, :-1], logged).amin(0).squeeze(-1)  # [B, T]
         value = self.value(target_features).squeeze(-1)  # [B, T+1]
         target = td_target(self.scaled_rewards(batch), batch.terminated, value[:, 1:].detach(), config.gamma)
 
         # Where the history determines the action, an advantage is only the critic's noise.
-        unexplained = (self.behavior_error / max(self.scales.action_variance, 1e-6) - FIT_ERROR).clamp(0, 1)
+        unexplained = (self.behavior.unexplained(self.scales.action_variance) - FIT_ERROR).clamp(min=0)
         features, weights = features[:, :-1], self.weights(target_q - value[:, :-1].detach(), mask, unexplained.sqrt())
         losses = {
             "td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q)),
             "value_loss": expectile_loss(value[:, :-1], target_q, mask, config.expectile),
-            **cloning_losses(self.actor.head(features), batch.actions, mask, weights),
-            "behavior_loss": masked_mse(self.behavior(features.detach()).tanh(), batch.actions, mask),
+            **self._cloning_losses(self.actor.head(features), batch, weights),
         }
+        if config.standardize_advantages:
+            losses["behavior_loss"] = self.behavior.loss(self.behavior(features), batch)
         return losses, {"q": masked_mean(q.mean(0), mask), "mean_weight": masked_mean(weights, mask)}
+
+    def _cloning_losses(self, pi: Tensor, batch: Batch, weights: Tensor) -> Scalars:
+        """For the actor's output `pi` `[B, T, 2A]` and `weights` `[B, T]`."""
+        if not self.config.likelihood:
+            return cloning_losses(pi, batch.actions, batch.mask, weights)
+        std = action_std(self.actor.head[-1].get_parameter("bias"))
+        log_density = Normal(greedy_action(pi), std, validate_args=False).log_prob(batch.actions).sum(-1)
+        return {"imitation_loss": -masked_mean(weights * log_density, batch.mask)}
 
 
 class DiscreteIQL(_SharedIQL):

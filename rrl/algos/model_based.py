@@ -55,9 +55,10 @@ class ModelBasedConfig(ActorConfig):
         )
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        cloning, steps = task.by_size(3_000, 16_000), config.train.steps
-        own = {"algo.clone_steps": max(1, min(cloning, int(CLONE_SHARE * steps))) if steps else cloning}
-        own["train.steps"] = (self.clone_steps or cloning) + task.by_size(900, 1_200)
+        cloning, steps = task.count_by_size(3_000, 16_000, 16_000, step=1_000), config.train.steps
+        own: dict[str, Any] = {"model.head_sizes": [task.count_by_size(64, 256, 256, step=32)] * 2}
+        own |= {"algo.clone_steps": max(1, min(cloning, int(CLONE_SHARE * steps))) if steps else cloning}
+        own["train.steps"] = (self.clone_steps or cloning) + task.count_by_size(900, 1_200, 1_200, step=100)
         return (
             super().auto(task, config)
             | own

@@ -8,19 +8,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.common import ActorConfig, Learner, MultiStepConfig, register_algorithm
+from rrl.algos.common import ActorConfig, EnsembleConfig, Learner, MultiStepConfig, register_algorithm
 from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
-from rrl.config import ModelConfig
+from rrl.config import ModelConfig, setting
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, multi_step_target, td_loss, td_target
 from rrl.nn import Actor, Critic, encode, sample_actions
 
-INITIAL_TEMPERATURE = 0.1
-
 
 @dataclass(frozen=True, kw_only=True)
-class SACConfig(ActorConfig, MultiStepConfig):
+class SACConfig(ActorConfig, MultiStepConfig, EnsembleConfig):
     needs_data = False
+    initial_temperature: float = setting(0.1, at_least=1e-6, at_most=1e6, added=True)  # of the entropy bonus
 
 
 class SAC(Learner[SACConfig]):
@@ -28,9 +27,9 @@ class SAC(Learner[SACConfig]):
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: SACConfig) -> None:
         super().__init__(spec, scales, config)
-        self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales)
+        self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales, config.num_critics)
         self.target = frozen_copy(self.critic)
-        self.temperature = Multiplier(INITIAL_TEMPERATURE)
+        self.temperature = Multiplier(config.initial_temperature)
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
@@ -44,8 +43,8 @@ class SAC(Learner[SACConfig]):
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
         actions, log_prob = sample_actions(self.actor.head(features), 1)  # [B, T+1, 1, A], [B, T+1, 1]
-        history = self.critic.head.project(critic_features[:, :-1])  # [2, B, T, W]
-        q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
+        history = self.critic.head.project(critic_features[:, :-1])  # [critics, B, T, W]
+        q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [critics, B, T]
         target = self._target(batch, target_features, actions[:, 1:], log_prob[:, 1:, 0])
 
         # The critic is frozen here, so that the actor's loss trains only the actor.
@@ -60,7 +59,7 @@ class SAC(Learner[SACConfig]):
 
     @torch.no_grad()
     def _target(self, batch: Batch, features: Tensor, next_actions: Tensor, next_log_prob: Tensor) -> Tensor:
-        """`[B, T]`, from the lower twin at `next_actions` `[B, T, 1, A]`."""
+        """`[B, T]`, from the lowest critic at `next_actions` `[B, T, 1, A]`."""
         config, ended = self.config, batch.terminated
         next_value = self.target.head(features[:, 1:], next_actions).amin(0).squeeze(-1)
         # The next step's entropy bonus is added to the reward, so that an n-step return counts every step's bonus.

@@ -4,90 +4,130 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rrl.algos.common import ActorConfig, CriticConfig, Learner, default_imitation, register_algorithm
+from rrl.algos.common import register_algorithm
 from rrl.algos.common.optim import frozen_copy, polyak_update
-from rrl.config import Config, ModelConfig, TaskInfo, setting
+from rrl.algos.common.trust_region import TrustRegionConfig, TrustRegionLearner
+from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
+from rrl.config.resolve import head_width
+from rrl.core import require
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import ERROR_SMOOTHING, imitation_weight, masked_mean, masked_mse, td_loss, td_target
-from rrl.nn import Actor, Critic, action_std, encode, greedy_action, mlp
+from rrl.losses import masked_mean, masked_mse, td_loss, td_target
+from rrl.nn import action_std, greedy_action
 
 NOISE, NOISE_LIMIT = 0.2, 0.5  # target policy smoothing, on actions within ±1
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3BCConfig(ActorConfig, CriticConfig):
-    imitation: float = setting(auto=True, at_least=0)  # the factor on the adaptive imitation weight
-    alpha: float | None = setting(None, above=0)  # if set, the published fixed balance replaces that weight
+class TD3BCConfig(TrustRegionConfig):
     target_penalty: float = setting(0.05, at_least=0)  # on the next action's squared distance from the behaviour's
+    average_policy: bool = setting(True, added=True)  # save a running average of the actor's weights
+    # The rest give the published algorithms.
+    alpha: float | None = setting(None, above=0)  # if set, TD3+BC's fixed balance replaces the trust region
+    actor_penalty: float | None = setting(None, at_least=0, added=True)  # if set, ReBRAC's does, with this β₁
+    critic_penalty: float = setting(0.0, at_least=0, added=True)  # ReBRAC's β₂, for the next logged action
+    actor_every: int = setting(1, at_least=1, added=True)  # updates between steps of the actor and of the targets
+    target_actor: bool = setting(False, added=True)  # take the next action from a target network
+
+    @property
+    def has_schedule(self) -> bool:
+        return self.actor_every > 1
+
+    @property
+    def has_fixed_balance(self) -> bool:
+        return self.alpha is not None or self.actor_penalty is not None
+
+    def check(self, train: TrainConfig) -> None:
+        both = self.alpha is not None and self.actor_penalty is not None
+        require(not both, "algo.alpha and algo.actor_penalty both weigh imitation. Set one of them to null.")
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        own = {"algo.imitation": default_imitation(task), "model.head_sizes": [task.by_size(64, 256)] * 3}  # ReBRAC's
-        return super().auto(task, config) | own
+        return super().auto(task, config) | {"model.head_sizes": [head_width(task)] * 3}  # ReBRAC's depth
 
     def advice(self, task: TaskInfo) -> str:
-        stronger = f"algo.imitation={5 * self.imitation or default_imitation(task):g}"
-        return f"staying closer to the data: {stronger}" + " algo.alpha=null" * bool(self.alpha)
+        fixed = " algo.alpha=null" * bool(self.alpha) + " algo.actor_penalty=null" * (self.actor_penalty is not None)
+        return f"staying closer to the data: {self.stronger_imitation(task)}{fixed}"
 
 
-class TD3BC(Learner[TD3BCConfig]):
+class TD3BC(TrustRegionLearner[TD3BCConfig]):
     traceable = True
-    behavior_error: Tensor
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: TD3BCConfig) -> None:
-        super().__init__(spec, scales, config)
-        self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales)
-        self.target = frozen_copy(self.critic)
-        self.average_weights()
-        # Predicts the logged action. Its error sets the weight of imitation.
-        self.behavior = mlp(self.actor.encoder.output_size, model.head_sizes[:1], spec.actions.size)
-        self.register_buffer("behavior_error", torch.tensor(scales.action_variance))
+        super().__init__(spec, scales, model, config)
+        self.target_actor = frozen_copy(self.actor) if config.target_actor else None
+        if config.average_policy:
+            self.average_weights()
+        self.uses_behavior = bool(config.target_penalty or (config.imitation and not config.has_fixed_balance))
 
-    def learning_rates(self) -> list[tuple[nn.Module, float]]:
-        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
-        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
-        return [*actor, *critic, (self.behavior, critic_lr)]
+    @property
+    def moves_actor(self) -> bool:
+        return (self.updates_made + 1) % self.config.actor_every == 0
 
     def after_step(self, metrics: Scalars) -> None:
-        polyak_update(self.target, self.critic, self.config.tau)
-        self.behavior_error.lerp_(metrics["behavior_loss"], ERROR_SMOOTHING)
+        super().after_step(metrics)
+        if self.moves_actor:
+            polyak_update(self.target, self.critic, self.config.tau)
+            if self.target_actor:
+                polyak_update(self.target_actor, self.actor, self.config.tau)
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
-        config, mask = self.config, batch.mask
-        features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
-        pi = self.actor.head(features)
-        actions, predicted = greedy_action(pi), self.behavior(features.detach()).tanh()  # [B, T+1, A]
-        history = self.critic.head.project(critic_features[:, :-1])  # [2, B, T, W]
-        q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [2, B, T]
-        target = self._target(batch, target_features, actions[:, 1:], predicted[:, 1:])
-
-        # The critic is frozen here, so that the actor's loss trains only the actor.
-        value = self.critic.head.score(history, actions[:, :-1, None], frozen=True).amin(0).squeeze(-1)
-        if config.alpha is None:
-            q_scale = self.batch_std(value, mask)
-            weight = config.imitation * imitation_weight(self.behavior_error, self.scales.action_variance)
+        mask, others = batch.mask, [self.target_actor] if self.target_actor else []
+        features, critic_features, target_features, *slow_features = self.features(batch, *others)  # each [B, T+1, F]
+        history = self.critic.head.project(critic_features[:, :-1])  # [critics, B, T, W]
+        q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [critics, B, T]
+        if self.target_actor:
+            next_pi = self.target_actor.head(slow_features[0][:, 1:])
+            pi = self.actor.head(features[:, :-1]) if self.moves_actor else None
         else:
-            q_scale = self.batch_mean(value.abs(), mask).clamp(min=1e-6) / config.alpha
-            weight = torch.ones_like(q_scale)
-        std = action_std(pi[:, :-1])  # only sampled actions use it
-        losses = {
-            "td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q)),
-            "actor_loss": -masked_mean(value, mask) / q_scale,
-            "imitation_loss": weight * masked_mse(actions[:, :-1], batch.actions, mask),
-            "spread_loss": masked_mse(std, torch.full_like(std, NOISE), mask),
-            "behavior_loss": masked_mse(predicted[:, :-1], batch.actions, mask),
-        }
-        return losses, {"q": masked_mean(q.mean(0), mask), "imitation_weight": weight}
+            output = self.actor.head(features)
+            pi, next_pi = output[:, :-1], output[:, 1:]
+        predicted = self.behavior(features) if self.uses_behavior else None  # [B, T+1, A]
+
+        target = self._target(batch, target_features, greedy_action(next_pi), predicted)
+        losses = {"td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q))}
+        metrics = {"q": masked_mean(q.mean(0), mask)}
+        if predicted is not None:
+            losses["behavior_loss"] = self.behavior.loss(predicted[:, :-1], batch)
+        if pi is None or not self.moves_actor:
+            return losses, metrics
+        actor_losses, actor_metrics = self._actor_losses(batch, history, pi, predicted)
+        return losses | actor_losses, metrics | actor_metrics
+
+    def _actor_losses(
+        self, batch: Batch, history: Tensor, pi: Tensor, predicted: Tensor | None
+    ) -> tuple[Scalars, Scalars]:
+        """For the actor's output `pi` `[B, T, 2A]`. The critic is frozen here, so that they train only the actor."""
+        config, mask, actions = self.config, batch.mask, greedy_action(pi)
+        if config.has_fixed_balance:
+            values = self.critic.head.score(history, actions[:, :, None], frozen=True).squeeze(-1)
+            value = values.amin(0) if config.alpha is None else values[0]  # TD3 takes the first critic
+            scale = (config.alpha or 1) / self.batch_mean(value.abs(), mask).clamp(min=1e-6)
+            weight = 1 if config.actor_penalty is None else config.actor_penalty * self.spec.actions.size
+            imitation = weight * masked_mse(actions, batch.actions, mask)
+            return {"actor_loss": -scale * masked_mean(value, mask), "imitation_loss": imitation}, {}
+        if config.imitation and predicted is not None:
+            losses, metrics = self.constrained_losses(batch, history, actions, actions, predicted[:, :-1])
+        else:
+            value = self.critic.head.score(history, actions[:, :, None], frozen=True).amin(0).squeeze(-1)
+            losses, metrics = {"actor_loss": -masked_mean(value, mask) / self.batch_std(value, mask)}, {}
+        std = action_std(pi)  # only sampled actions use it
+        return losses | {"spread_loss": masked_mse(std, torch.full_like(std, NOISE), mask)}, metrics
 
     @torch.no_grad()
-    def _target(self, batch: Batch, features: Tensor, next_actions: Tensor, next_predicted: Tensor) -> Tensor:
-        """`[B, T]`, from the lower twin near `next_actions` `[B, T, A]`, less their distance from the behaviour's."""
+    def _target(self, batch: Batch, features: Tensor, next_actions: Tensor, predicted: Tensor | None) -> Tensor:
+        """`[B, T]`, from the lowest critic near `next_actions` `[B, T, A]`, less their distance from the log's."""
+        config = self.config
         noise = (NOISE * torch.randn_like(next_actions[:, :, None])).clamp(-NOISE_LIMIT, NOISE_LIMIT)
         noisy = (next_actions[:, :, None] + noise).clamp(-1, 1)  # [B, T, 1, A]
-        next_value = self.target.head(features[:, 1:], noisy).amin(0).squeeze(-1)
-        next_value = next_value - self.config.target_penalty * (next_actions - next_predicted).square().mean(-1)
-        return td_target(self.scaled_rewards(batch), batch.terminated, next_value, self.config.gamma)
+        value = self.target.head(features[:, 1:], noisy).amin(0).squeeze(-1)
+        if predicted is not None:
+            value = value - config.target_penalty * (next_actions - predicted[:, 1:]).square().mean(-1)
+        if config.critic_penalty:
+            value = (
+                value - config.critic_penalty * (noisy[:, :, 0] - batch.next_actions).square().sum(-1) * batch.has_next
+            )
+        return td_target(self.scaled_rewards(batch), batch.terminated, value, config.gamma)
 
 
 register_algorithm("td3_bc", TD3BCConfig, continuous=TD3BC)

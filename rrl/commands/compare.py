@@ -70,10 +70,7 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
     task = Task(infer_spec(dataset, env, config.env), device, dataset, env)
 
     entries, details = list[dict[str, Any]](), []
-    with (
-        out.locked(),
-        compute_context(device, config.train.threads or default_threads(task.spec.is_small), config.seed),
-    ):
+    with out.locked(), compute_context(device, config.train.threads or default_threads(task.spec.size), config.seed):
         comparison = Comparison(out.path, config, task, lambda: None)
         for path, policy in tqdm(policies.items(), desc="Comparing", unit="policy", leave=False, disable=None):
             with _skipping(path, root, skipped):

@@ -57,7 +57,7 @@ def _fit(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
         print_note(note)
     spec = infer_spec(dataset, env, config.env)
     require_fittable(dataset, spec, config.env)
-    task, threads = Task(spec, device, dataset), config.train.threads or default_threads(spec.is_small)
+    task, threads = Task(spec, device, dataset), config.train.threads or default_threads(spec.size)
     with folder.locked(), compute_context(device, threads, config.seed), Signals() as signals:
         if has_world(folder.path):
             world = load_world(folder.path)

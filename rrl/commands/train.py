@@ -1,13 +1,13 @@
 """`rrl train` and `rrl.train`: one run, or with `-m` a sweep."""
 
+import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from rrl.config import dotted
 from rrl.config.arguments import Overrides, parse, parse_flags, to_arguments
-from rrl.config.check import check
 from rrl.config.compose import Composer, to_yaml
 from rrl.core.errors import UserError, require
 from rrl.data.readers.in_memory import saved_data
@@ -16,8 +16,7 @@ from rrl.sweep.plan import is_hydra_argument, key_of, split_swept
 from rrl.sweep.run import run_sweep
 from rrl.sweep.sweepers import take_params
 from rrl.training import ranks
-from rrl.workflows.init_from import with_inherited
-from rrl.workflows.start import start
+from rrl.workflows.start import preview, start
 
 
 def train(overrides: Overrides = (), *, data: Any = None) -> Path:
@@ -53,9 +52,9 @@ def main(arguments: Sequence[str]) -> None:
         return
     require(not flags.multirun, "--cfg prints one run's config. Leave out -m, and give each key one value.")
     typed = parse([argument for argument in flags.overrides if not is_hydra_argument(argument)])
-    given = with_inherited(Composer(flags.config_dir).compose(typed), typed)
-    check(given)
-    print(to_yaml(given), end="")
+    with redirect_stdout(sys.stderr):  # simulators print banners
+        settings = preview(Composer(flags.config_dir).compose(typed), typed)
+    print(to_yaml(settings), end="")
 
 
 def _save_data(data: Any, arguments: Sequence[str], composer: Composer, stack: ExitStack) -> list[str]:

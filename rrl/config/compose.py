@@ -71,7 +71,7 @@ class Composer:
                 rest[key] = value
             elif key in REGISTERED_GROUPS and value not in options:
                 rest[f"{key}.name"] = str(value)  # a config file may yet name the plug-in that registers it
-            elif not (key in ("env", "sweep") and value is None):
+            elif not (key in ("env", "sweep", "recipe") and value is None):
                 hint = suggest(str(value), options, "rrl --help") + ENV_HINT * (key == "env")
                 require(value in options, f"There is no {key}={value}. {hint}")
                 picks.append(f"{'' if choices(key) else '+'}{key}={value}")

@@ -19,10 +19,11 @@ def setting(default: Any = MISSING, *, auto: bool = False, **rules: Any) -> Any:
     """A dataclass field with rules: `at_least`, `above`, `at_most`, `below` or `choices`.
 
     An `auto` key is None until the data is open. `if_absent` is the value for stored runs that predate the key.
+    An `added` key is newer than its section, and at its default does not count in the name of a sweep's job.
     `bytes_each` is the memory that each unit of the value takes, and `head_rows_each` how often each unit makes a head
     run on every step of a batch. A value that would not fit in memory is refused.
     """
-    if unknown := set(rules) - {*_BOUNDS, "choices", "if_absent", "bytes_each", "head_rows_each"}:
+    if unknown := set(rules) - {*_BOUNDS, "choices", "if_absent", "added", "bytes_each", "head_rows_each"}:
         raise TypeError(f"setting() has no rule {unknown.pop()}")
     return field(default=None if auto and default is MISSING else default, metadata={"auto": auto, **rules})
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from rrl.config import Config, OnlineConfig, TaskInfo
@@ -12,6 +13,7 @@ from rrl.registry import ALGORITHMS, MEMORIES
 
 MAX_BATCH_STEPS = 1_000_000
 HOLDOUT = 0.1
+FEWEST_UPDATES = 10_000
 IMAGES_PER_UPDATE, FEWEST_IMAGE_UPDATES = 4, 1_000
 
 
@@ -41,20 +43,27 @@ def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Conf
     return config.with_values({"plugins": list(dict.fromkeys(used))})
 
 
+def head_width(task: TaskInfo) -> int:
+    return task.count_by_size(64, 128, 256, step=32)
+
+
 def _shared_choices(config: Config, task: TaskInfo) -> dict[str, Any]:
     """The choices that hold unless the algorithm makes its own."""
-    narrow = task.small or config.env.light
+    light = replace(task, size=0) if config.env.light else task
+    steps = task.count_by_size(FEWEST_UPDATES, 16_000, 100_000, step=1_000)
+    if task.logged_steps and not config.is_online:  # further updates would only learn a small log by heart
+        steps = min(steps, max(round(task.logged_steps, -3), FEWEST_UPDATES))
     # The id is saved so that a resumed run is the same wandb run. Under wandb's own agent, the agent supplies it.
     wandb_id = (os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")) or secrets.token_hex(8)
     return {
         "model.state_shape": task.state_shape,
-        "model.hidden_size": 64 if narrow else 128,
-        "model.head_sizes": task.by_size([64, 64], [256, 256]),
+        "model.hidden_size": light.count_by_size(64, 64, 128, step=16),
+        "model.head_sizes": [head_width(task)] * 2,
         "model.previous_action": task.discrete,
-        "train.batch_size": 8 if not config.train.slice_steps else 32 if narrow else 64,
+        "train.batch_size": 8 if not config.train.slice_steps else light.count_by_size(32, 32, 64, step=8),
         "train.burn_in": 8,
-        "train.steps": task.by_size(10_000, 100_000),
-        "eval.every": task.by_size(1_000, 5_000),
+        "train.steps": steps,
+        "eval.every": task.count_by_size(1_000, 5_000, 5_000, step=1_000),
         "eval.holdout": HOLDOUT if config.eval.episodes and not task.step_limit else 0.0,
         "logger.id": wandb_id if config.logger.name == "wandb" else None,
     }

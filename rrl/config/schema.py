@@ -8,14 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
+from rrl.config import sizes
 from rrl.config.env import EnvConfig
 from rrl.config.fields import Section, Settings, setting
 from rrl.core import UserError, require
 
 FQE_READINGS = 40  # how often FQE reads its estimate during a fit, and so its smallest number of updates
-Choice = TypeVar("Choice")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +116,7 @@ class LoggerConfig(Section):
 class TaskInfo:
     """What the data and the simulator tell about a task. The automatic values are chosen from it."""
 
-    small: bool  # see `Spec.is_small`
+    size: int  # see `Spec.size`
     discrete: bool
     action_size: int
     state_shape: Any
@@ -127,8 +127,16 @@ class TaskInfo:
     logged_steps: int = 0
     has_images: bool = False
 
-    def by_size(self, small: Choice, large: Choice) -> Choice:
-        return small if self.small else large
+    @property
+    def small(self) -> bool:
+        """For plug-ins. rrl's own defaults follow `by_size`."""
+        return self.size <= sizes.SMALL
+
+    def by_size(self, small: float, medium: float, large: float) -> float:
+        return sizes.by_size(self.size, small, medium, large)
+
+    def count_by_size(self, small: int, medium: int, large: int, step: int = 1) -> int:
+        return sizes.count_by_size(self.size, small, medium, large, step)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,12 +151,17 @@ class AlgoConfig(Section):
     gamma: float = setting(0.99, at_least=0, at_most=1)
     memory_lr_scale: float = setting(auto=True, above=0)  # the memory's learning rate, as a share of the head's
 
+    @property
+    def has_schedule(self) -> bool:
+        """Whether an update depends on the learner's `updates_made`. It can then be neither traced nor graphed."""
+        return False
+
     def check(self, train: TrainConfig) -> None:
         """Raise `UserError` if these settings conflict with the `train.*` keys."""
 
     def auto(self, task: TaskInfo, config: "Config") -> dict[str, Any]:
         """Values by dotted key for the keys that the user left null, in this section or in any other."""
-        return {"algo.memory_lr_scale": task.by_size(1.0, 0.3)}
+        return {"algo.memory_lr_scale": task.by_size(1.0, 0.3, 0.3)}
 
     def advice(self, task: TaskInfo) -> str:
         """What to try when the policy's return is far below the data's."""
@@ -175,8 +188,8 @@ class ModelConfig(Section):
         super().__post_init__()
         if not isinstance(self.state_shape, list | dict | None):
             raise UserError("model.state_shape must be a list of whole numbers, such as [2,3], or one for each part.")
-        sizes = self.head_sizes
-        if sizes is not None and not (sizes and all(isinstance(size, int) and size > 1 for size in sizes)):
+        widths = self.head_sizes
+        if widths is not None and not (widths and all(isinstance(width, int) and width > 1 for width in widths)):
             raise UserError("model.head_sizes must list at least one width, each 2 or more, such as [256,256].")
 
     @property
@@ -213,6 +226,8 @@ class Config(Section):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.algo.check(self.train)
+        if self.algo.has_schedule and self.train.cuda_graph:
+            raise UserError("These algo.* settings change the update as the run goes, so it takes no train.cuda_graph.")
 
     @property
     def is_online(self) -> bool:

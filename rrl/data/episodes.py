@@ -53,7 +53,9 @@ class Episodes:
     @property
     def fragments(self) -> np.ndarray:
         """`[E]` bool: the episodes that were cut off so early that their returns say nothing about a whole one."""
-        usual = np.quantile(self.lengths, 0.5, weights=self.lengths, method="inverted_cdf")  # of a random step's episode
+        usual = np.quantile(
+            self.lengths, 0.5, weights=self.lengths, method="inverted_cdf"
+        )  # of a random step's episode
         return ~self.ends_terminated & (self.lengths < FRAGMENT_SHARE * usual)
 
     @property

@@ -16,6 +16,7 @@ from rrl.data.spec import Spec, channels_first
 
 PIXEL_SAMPLE = 1 << 24  # how many pixel values, from evenly spaced images, the mean and std are estimated from
 MAX_RANGES = 10_000
+STRETCHES, STRETCH_STEPS = 10_000, 100  # a sample; and the horizon of the default discount
 RESOLUTION = 1e-7  # float32's precision: a smaller std, relative to the values, is rounding error
 
 
@@ -30,6 +31,8 @@ class Scales:
     reward_std: float
     action_variance: float  # of continuous actions within ±1
     pixels: dict[str, Tensor] = field(default_factory=dict)  # by image, [2, C]: each channel's mean and std
+    reward_headroom: float = 0.0  # see `_headroom`; in units of `reward_std`
+    return_range: float = 1.0  # from the worst episode's return to the best
 
     @staticmethod
     def identity(spec: Spec) -> "Scales":
@@ -70,16 +73,35 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
     if not spec.discrete:
         learned = encode_actions(episodes, spec)[1]
         action_std = _moments(lambda rows: learned[rows], all_steps, spec.actions.size)[1]
+    reward_unit = _safe_divisor(np.hypot(reward_std, reward_mean - shift), shift).item()
+    returns = episodes.whole_returns
     return Scales(
         frame_mean=torch.tensor(mean, dtype=torch.float32),
         frame_std=torch.tensor(_safe_divisor(std, mean), dtype=torch.float32),
         # Changes are not centred, so that zero means no change; a constant increment is scaled to 1.
         change_std=torch.tensor(_safe_divisor(np.hypot(drift, change_std), mean), dtype=torch.float32),
         reward_shift=shift.item(),
-        reward_std=_safe_divisor(np.hypot(reward_std, reward_mean - shift), shift).item(),
+        reward_std=reward_unit,
         action_variance=float(np.square(action_std).mean()),
         pixels={name: pixels(name, np.flatnonzero(logged)) for name in spec.images},
+        reward_headroom=_headroom(episodes) / reward_unit,
+        return_range=_safe_divisor(np.ptp(returns), returns.mean()).item(),
     )
+
+
+def _headroom(episodes: Episodes) -> float:
+    """By how much the mean reward of the log's best stretches (the 95th percentile) exceeds that of the median one.
+
+    A stretch earns nothing after a termination. One that would run past any other end is left out.
+    """
+    steps, ends = len(episodes.rewards), episodes.last_steps
+    starts = np.random.default_rng(0).choice(steps, min(steps, STRETCHES), replace=False)
+    episode = np.searchsorted(ends, starts)
+    length = min(STRETCH_STEPS, int(np.median(episodes.lengths[episode])))
+    rows, last = starts[:, None] + np.arange(length), ends[episode, None]
+    is_known = episodes.ends_terminated[episode] | (rows[:, -1] <= last[:, 0])
+    means = (episodes.rewards[np.minimum(rows, last)] * (rows <= last)).mean(1, np.float64)[is_known]
+    return float(np.ptp(np.percentile(means, [50, 95]))) if len(means) else 0.0
 
 
 def measure_ranges(episodes: Episodes, spec: Spec) -> tuple[tuple[float, float, float], ...]:

@@ -17,7 +17,6 @@ from rrl.data.table_columns import TableColumns
 Frames: TypeAlias = Tensor | dict[str, Tensor]
 """A frame is the part of an observation that the agent sees, unscaled: numbers, labels, and images as stored."""
 
-SMALL_TASK = 10  # the largest observation size (hidden entries included) plus action size of a small task
 Carry: TypeAlias = dict[str, Tensor]
 """The recurrent hidden state, and anything else a policy keeps between steps. Batch axes come first."""
 Scalars: TypeAlias = dict[str, Tensor]
@@ -86,9 +85,12 @@ class Spec:
         return sum(self.vector_sizes.values())
 
     @property
-    def is_small(self) -> bool:
-        """Small tasks get smaller networks, fewer updates and one thread."""
-        return sum(map(math.prod, named_parts(self.observation_shape).values())) + self.actions.size <= SMALL_TASK
+    def size(self) -> int:
+        """How many numbers an observation and an action have together. The default sizes and rates follow it.
+
+        Hidden entries count, since a task is no easier for having to infer them.
+        """
+        return sum(map(math.prod, named_parts(self.observation_shape).values())) + self.actions.size
 
     @property
     def discrete(self) -> bool:
@@ -218,6 +220,8 @@ class Batch:
     rewards: Tensor  # [B, T], in the user's units
     terminated: Tensor  # [B, T] bool: do not bootstrap
     mask: Tensor  # [B, T] bool: false on padding
+    next_actions: Tensor  # [B, T, *action]: the logged action of the step after
+    has_next: Tensor  # [B, T] bool: false where the episode has no such action
     allowed: Tensor | None = None  # [B, T+1, size] bool, for data with action masks
 
     @staticmethod

@@ -98,6 +98,13 @@ class HistoryEncoder(nn.Module):
         for scale, offsets in ((self.frame_std, numbers - self.frame_mean), (self.change_std, numbers.diff(1, 1))):
             scale.clamp_(min=offsets.square().mean((0, 1)).sqrt().to(scale.dtype))
 
+    def history_features(self) -> Tensor:
+        """`[output_size]` bool: the features that depend on earlier steps, and not on the present frame alone."""
+        size, marked = self.spec.state_size, torch.zeros(self.output_size, dtype=torch.bool)
+        marked[size : size + self.model.differences * size + self.uses_previous_action * self.spec.actions.size] = True
+        marked[self.output_size - self.memory.output_size :] = self.model.has_memory
+        return marked
+
     def initial_carry(self, *batch_shape: int) -> Carry:
         memory = self.memory.initial_carry().expand((*batch_shape, *self.memory.carry_shape)).clone()
         frame = self.frame_mean.new_zeros((*batch_shape, self.spec.state_size))

@@ -100,40 +100,42 @@ class NormalizedRelu(torch.autograd.Function):
         return torch.ops.aten.native_layer_norm_backward(passed, x, x.shape[-1:], *moments, None, None, only_input)[0]
 
 
-class TwinQ(nn.Module):
-    """Two independent Q heads, with their weights stacked so that a layer is one batched product.
+class QHeads(nn.Module):
+    """E independent Q heads, with their weights stacked so that a layer is one batched product.
 
     The first layer is split: a history is projected once, however many actions are scored on it.
     """
 
-    def __init__(self, feature_size: int, actions: ContinuousActions, widths: Sequence[int], normalise: bool) -> None:
+    def __init__(
+        self, feature_size: int, actions: ContinuousActions, widths: Sequence[int], normalise: bool, critics: int = 2
+    ) -> None:
         super().__init__()
-        self.feature_size, self.actions, self.normalise = feature_size, actions, normalise
+        self.feature_size, self.actions, self.normalise, self.critics = feature_size, actions, normalise, critics
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for before, after in pairwise([feature_size + actions.size, *widths, 1]):
             bound = before**-0.5
-            self.weights.append(torch.empty(2, before, after).uniform_(-bound, bound))
-            self.biases.append(torch.empty(2, 1, after).uniform_(-bound, bound))
+            self.weights.append(torch.empty(critics, before, after).uniform_(-bound, bound))
+            self.biases.append(torch.empty(critics, 1, after).uniform_(-bound, bound))
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        """Q `[2, *steps, N]` of `actions` `[*steps, N, A]` after the histories `features` `[*steps, F]`."""
+        """Q `[E, *steps, N]` of `actions` `[*steps, N, A]` after the histories `features` `[*steps, F]`."""
         return self.score(self.project(features), actions)
 
     def project(self, features: Tensor) -> Tensor:
-        """The features' term `[2, *steps, W]` of the first layer, which several calls of `score` can share."""
-        rows = features.reshape(1, -1, self.feature_size).expand(2, -1, -1)
+        """The features' term `[E, *steps, W]` of the first layer, which several calls of `score` can share."""
+        rows = features.reshape(1, -1, self.feature_size).expand(self.critics, -1, -1)
         history = torch.baddbmm(
             self._centered(self.biases[0]), rows, self._centered(self.weights[0])[:, : self.feature_size]
         )
-        return history.reshape(2, *features.shape[:-1], -1)
+        return history.reshape(self.critics, *features.shape[:-1], -1)
 
     def score(self, history: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
-        """Q `[2, *steps, N]` of `actions` `[*steps, N, A]`, or of each twin's own `[2, *steps, N, A]`.
+        """Q `[E, *steps, N]` of `actions` `[*steps, N, A]`, or of each head's own `[E, *steps, N, A]`.
 
         With `frozen`, gradients reach only the actions.
         """
         steps, (count, size) = history.shape[1:-1], actions.shape[-2:]
-        if actions.shape[:-2] not in (steps, (2, *steps)):
+        if actions.shape[:-2] not in (steps, (self.critics, *steps)):
             raise ValueError(f"Actions {list(actions.shape)} do not match histories {list(history.shape)}.")
         history, *layers = (part.detach() if frozen else part for part in (history, *self.weights, *self.biases))
         weights, biases = layers[: len(self.weights)], layers[len(self.weights) :]
@@ -141,16 +143,18 @@ class TwinQ(nn.Module):
         inner = weights[0][:, self.feature_size :], *weights[1:-1], *biases[1:-1]
         of_action, *hidden = (self._centered(part).to(history.dtype) for part in inner)
         depth, last = len(hidden) // 2, weights[-1].squeeze(-1)
-        history = history.reshape(2, -1, history.shape[-1])
+        history = history.reshape(self.critics, -1, history.shape[-1])
         actions = self.actions.snap(actions)  # Q is learned at whole choices, and means nothing between them
-        actions = actions.to(history.dtype).expand(2, *steps, count, size).reshape(2, -1, count, size)
+        actions = (
+            actions.to(history.dtype).expand(self.critics, *steps, count, size).reshape(self.critics, -1, count, size)
+        )
 
         def block(history: Tensor, actions: Tensor) -> Tensor:
             x = torch.bmm(actions.flatten(1, 2), of_action).unflatten(1, (-1, count))
             x = (x + history[:, :, None]).flatten(1, 2)
             for weight, bias in zip(hidden[:depth], hidden[depth:], strict=True):
                 x = torch.baddbmm(bias, self._activate(x), weight)
-            # Twin by twin: the backward pass of a batched product with one column is eight times as slow.
+            # Head by head: the backward pass of a batched product with one column is eight times as slow.
             return torch.stack(list(map(torch.mv, self._activate(x).to(last.dtype), last)))
 
         per_block = max(1, CACHED_BYTES // (count * history[:, 0].nbytes)) if history.is_cpu else history.shape[1]
@@ -159,7 +163,7 @@ class TwinQ(nn.Module):
                 q = block(history, actions)
             else:
                 q = torch.cat(list(map(block, history.split(per_block, 1), actions.split(per_block, 1))), -1)
-        return (q + biases[-1][:, 0]).reshape(2, *steps, count)
+        return (q + biases[-1][:, 0]).reshape(self.critics, *steps, count)
 
     def _centered(self, weight: Tensor) -> Tensor:
         """LayerNorm removes each row's mean, which is cheaper to remove from the weights. Its gradient is zero."""

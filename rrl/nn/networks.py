@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from rrl.config import ModelConfig
 from rrl.data import Batch, Carry, Frames, Scales, Spec
 from rrl.nn.encoder import HistoryEncoder
-from rrl.nn.heads import TwinQ, mlp, only_allowed
+from rrl.nn.heads import QHeads, mlp, only_allowed
 
 
 class Recurrent(nn.Module):
@@ -24,6 +24,8 @@ def encode(batch: Batch, *networks: Recurrent) -> list[Tensor]:
 
 class Actor(Recurrent):
     """The network that acts. Its head gives a score for each discrete action, or a Gaussian's `2A` parameters."""
+
+    head: nn.Sequential
 
     def __init__(self, spec: Spec, model: ModelConfig, scales: Scales | None = None) -> None:
         super().__init__()
@@ -62,11 +64,11 @@ class PureNetwork(nn.Module):
 
 
 class Critic(Recurrent):
-    """Twin Q heads for continuous actions, on one memory that the actor does not share."""
+    """Several Q heads for continuous actions, on one memory that the actor does not share."""
 
-    head: TwinQ
+    head: QHeads
 
-    def __init__(self, spec: Spec, model: ModelConfig, scales: Scales) -> None:
+    def __init__(self, spec: Spec, model: ModelConfig, scales: Scales, count: int = 2) -> None:
         super().__init__()
         self.encoder = HistoryEncoder(spec, model, scales)
-        self.head = TwinQ(self.encoder.output_size, spec.amounts, model.head_sizes, model.layer_norm)
+        self.head = QHeads(self.encoder.output_size, spec.amounts, model.head_sizes, model.layer_norm, count)

@@ -4,7 +4,7 @@ import errno
 import json
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from rrl.core import UserError, load_tensors, require, require_version, save_ten
 from rrl.core.storage import PARTIAL, naming, open_to_append
 
 MAX_RESULT_BYTES = 1 << 26
-FOLDER_VERSION = 3  # of config.yaml, metrics.jsonl and result.json; it is stored in result.json
-CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 3
+FOLDER_VERSION = 4  # of config.yaml, metrics.jsonl and result.json; it is stored in result.json
+CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 4
 NOT_EVALUATED = {"episodes": 0} | dict.fromkeys(("return_mean", "return_std", "normalized_score", "heldout", "fqe"))
 
 
@@ -30,6 +30,12 @@ def final_metrics(result: dict[str, Any]) -> dict[str, float]:
     """The metrics in a result.json that are measured once at the end, and so are not in metrics.jsonl."""
     fqe, comparison = result.get("fqe"), result.get("comparison")
     return ({"fqe_value": fqe["value"]} if fqe else {}) | ({"gain": comparison["gain"]} if comparison else {})
+
+
+def renamed_weights(stored: Mapping[str, Any], own: Container[str]) -> dict[str, Any]:
+    """A checkpoint's weights, under the names that a learner has as its `own`. Version 4 renamed one."""
+    old, new = "behavior_error", "behavior.error"
+    return {new if name == old and new in own else name: value for name, value in stored.items()}
 
 
 @contextmanager

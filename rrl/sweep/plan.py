@@ -9,7 +9,7 @@ import re
 import secrets
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,7 @@ ADDED_KEYS: tuple[str, ...] = (
     "train.augment",
 )
 ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value", "world.")
+EARLIER_DEFAULTS = {"algo.gamma": 0.99, "env.light": True}  # the second, in two HalfCheetah presets
 
 
 def key_of(argument: str) -> str:
@@ -149,6 +150,7 @@ class Planner:
         flat = dotted(given)
         flat = {key: value for key, value in flat.items() if value not in (None, []) or not key.startswith(ADDED_KEYS)}
         unused = ["train.memory_steps"] * (flat.get("model.name") != "auto" or flat.get("train.memory_steps") is None)
+        unused += _added_keys_at_their_defaults(flat)
         for key in ("out", "train.trace", *unused, *PLACEMENT_KEYS):  # none of these changes a result
             flat.pop(key, None)
         if (saved := Path(str(flat.get("env.dataset")))).parent == self.folder and SAVED_NAME.fullmatch(saved.name):
@@ -158,15 +160,34 @@ class Planner:
         if world := flat.get("world.path"):
             flat["world"] = self._file_digest(Path(str(world), "world.pt"))
         digest, content = _digest(flat), self._file_digest(Path(str(flat.get("env.dataset"))))
+        digest = self._digest_before_version_4(flat) or digest
         earlier = RunFolder(self.known.get(digest, self.folder))
         data = earlier.read_result().get("dataset") if earlier.status() else None
         return _digest([flat, content]) if data and content not in (None, data["sha256"]) else digest
+
+    def _digest_before_version_4(self, flat: Settings) -> str | None:
+        """That of the same job in a run folder of an earlier version, which had `EARLIER_DEFAULTS`."""
+        unset = [key for key in EARLIER_DEFAULTS if key in flat and (flat[key] is None or flat[key] is False)]
+        for keys in (keys for count in (1, 2) for keys in itertools.combinations(unset, count)):
+            digest = _digest(flat | {key: EARLIER_DEFAULTS[key] for key in keys})
+            if digest in self.known and (folder := RunFolder(self.known[digest])).status():
+                result = folder.read_result()
+                if result["format_version"] < 4 and not set(keys) & set(result.get("changed_keys", [])):
+                    return digest
+        return None
 
     def _file_digest(self, path: Path) -> str | None:
         with suppress(OSError):
             if path not in self._file_digests and path.expanduser().is_file():
                 self._file_digests[path] = sha256([path.expanduser()])
         return self._file_digests.get(path)
+
+
+def _added_keys_at_their_defaults(flat: Settings) -> list[str]:
+    if flat.get("algo.name") not in ALGORITHMS.names():  # the job's settings have a mistake
+        return []
+    added = (key for key in fields(ALGORITHMS.get(flat["algo.name"]).config) if key.metadata.get("added"))
+    return [f"algo.{key.name}" for key in added if flat.get(f"algo.{key.name}") == key.default]
 
 
 def _digest(value: Any) -> str:

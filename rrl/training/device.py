@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rrl.config.sizes import count_by_size
 from rrl.core import UserError, first_line, print_note, require
 from rrl.nn.seeding import seeded
 from rrl.training import ranks
@@ -94,10 +95,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def default_threads(small: bool) -> int:
+def default_threads(task_size: int) -> int:
     """More threads than free cores are far slower than one thread, so use half the cores, or all of Slurm's grant."""
     share = int(os.environ.get("SLURM_CPUS_PER_TASK") or usable_cores() // 2)
-    return 1 if small else max(1, min(4, share, torch.get_num_threads()))
+    return max(1, min(count_by_size(task_size, 1, 1, 4), share, torch.get_num_threads()))
 
 
 def keep_freed_memory() -> None:
@@ -110,7 +111,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def true_float32() -> Iterator[None]:
-    """By default cuDNN rounds the inputs of recurrent layers and convolutions to TF32, which has 10 bits of mantissa."""
+    """By default cuDNN rounds the inputs of recurrent layers and convolutions to TF32, with a mantissa of 10 bits."""
     backends: list[Any] = [torch.backends.cudnn.rnn, torch.backends.cudnn.conv, torch.backends.cuda.matmul]
     with ExitStack() as stack:
         for backend in backends:
@@ -127,7 +128,11 @@ def compute_context(device: torch.device, threads: int, seed: int) -> Iterator[N
     torch.set_num_threads(threads)
     try:
         # Pinned memory and streams belong to the current GPU, which would otherwise be the first.
-        with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), seeded(device, seed), true_float32():
+        with (
+            torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
+            seeded(device, seed),
+            true_float32(),
+        ):
             yield
     finally:
         torch.set_num_threads(before)

@@ -20,6 +20,7 @@ from rrl.data import Batch, Scalars
 from rrl.nn.trace import Traced
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
 from rrl.runs.curves import draw_curves
+from rrl.runs.folder import renamed_weights
 from rrl.training import ranks, updater
 from rrl.training.batch_source import BatchSource
 from rrl.training.device import restore_rng, rng_state
@@ -37,6 +38,7 @@ class Progress:
     step: int = 0
     pending: int = 0  # updates since the last logged row
     sums: dict[str, Tensor] = field(default_factory=dict)  # of those updates' metrics, kept on the device
+    counts: dict[str, int] = field(default_factory=dict)  # how many of those updates gave each metric
     evaluated_step: int | None = None
     best_step: int | None = None
     best_return: float | None = None
@@ -52,6 +54,7 @@ class Progress:
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Progress":
         own = {name: value for name, value in stored.items() if name in vars(Progress())}
+        own.setdefault("counts", dict.fromkeys(own["sums"], own["pending"]))  # before version 4
         return Progress(**own, outcomes={key: value for key, value in stored.items() if key not in own and value})
 
 
@@ -80,9 +83,10 @@ class Loop:
         ranks.broadcast(learner.state_dict().values())
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.learner.load_state_dict(checkpoint["learner"])
+        self.learner.load_state_dict(renamed_weights(checkpoint["learner"], self.learner.state_dict()))
         self.learner.optimizer.load_state_dict(checkpoint["optimizer"])
         self.progress = progress = Progress.from_dict(checkpoint["progress"])
+        self.learner.updates_made = progress.step
         progress.sums = {name: value.to(self.task.device) for name, value in progress.sums.items()}
         if not all(it.is_current(progress.outcomes.get(it.key)) for it in self.evaluators if it.enabled):
             progress.evaluated_step = None
@@ -148,10 +152,11 @@ class Loop:
         began = time.perf_counter()
         batch = updater.to_device(self.source.sample(self.train.batch_size), self.task.device)
         metrics = updater.update_on_ranks(self.learner, self.update, batch)
-        if progress.pending and metrics.keys() != progress.sums.keys():  # the algorithm has entered another phase
-            progress.pending, progress.sums = 0, {}
-        for name, value in metrics.items():
-            progress.sums[name] = progress.sums[name] + value if progress.pending else value.clone()
+        if not progress.pending:
+            progress.sums, progress.counts = {}, {}
+        for name, value in metrics.items():  # an update need not give every metric
+            progress.sums[name] = progress.sums[name] + value if name in progress.sums else value.clone()
+            progress.counts[name] = progress.counts.get(name, 0) + 1
         progress.pending += 1
         progress.step += 1
         progress.update_seconds += time.perf_counter() - began
@@ -168,7 +173,8 @@ class Loop:
         if not evaluators and not (progress.pending and (last or progress.step % self.train.log_every == 0)):
             return
         self._require_finite()
-        row = {"step": progress.step} | {name: float(total) / progress.pending for name, total in progress.sums.items()}
+        row: dict[str, Any] = {"step": progress.step}
+        row |= {name: float(total) / progress.counts[name] for name, total in progress.sums.items()}
         if evaluators:
             row |= self._evaluate(evaluators)
         row |= self.source.metrics()
@@ -231,6 +237,7 @@ class Loop:
         task, progress = self.task, self.progress
         result: dict[str, Any] = {"status": "running", "error": None, "steps": progress.step}
         result |= {"env_steps": self.source.env_steps, **NOT_EVALUATED, **self.source.result()}
+        result |= self.learner.result(self.log.rows[-1] if self.log.rows else {})
         for evaluator in self.evaluators:
             if progress.evaluated_step == progress.step and evaluator.key in progress.outcomes:
                 result |= evaluator.result(progress.outcomes[evaluator.key])

@@ -102,5 +102,7 @@ def _collective(function: Callable[..., object], *arguments: Any) -> None:
             raise
         cause = " ".join(str(error).split())[:MAX_CAUSE]  # NCCL gives its reason after the first line
         if re.search(PEER_IS_GONE, str(error), re.IGNORECASE):
-            raise RankLost(f"Rank {index()} stops, because another rank has ended or cannot be reached: {cause}") from error
+            raise RankLost(
+                f"Rank {index()} stops, because another rank has ended or cannot be reached: {cause}"
+            ) from error
         raise RankLost(f"Rank {index()} could not exchange data with the other ranks: {cause}") from error

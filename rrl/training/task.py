@@ -57,7 +57,7 @@ class Task:
     def info(self) -> TaskInfo:
         spec, env = self.spec, self.env
         return TaskInfo(
-            small=spec.is_small,
+            size=spec.size,
             discrete=spec.discrete,
             action_size=spec.actions.size,
             state_shape=map_parts(list, spec.state_shape),

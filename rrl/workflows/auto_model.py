@@ -24,10 +24,11 @@ def choose_model(config: Config, task: Task, typed: Collection[str]) -> Config:
     if not span and task.dataset and not config.algo.needs_world:
         with compute_context(pick_device("cpu"), 1, config.seed):
             span = measure_memory(task.dataset.episodes, task.spec)[1]
-    name, values, reason = choice_for(span, task.info(), config.algo.gamma)
+    automatic = config.algo.auto(task.info(), config)
+    gamma = automatic["algo.gamma"] if config.algo.gamma is None else config.algo.gamma
+    name, values, reason = choice_for(span, task.info(), gamma)
     if "train.burn_in" in values and name == "lstm":  # an algorithm may want a longer one
-        own = config.algo.auto(task.info(), config).get("train.burn_in", 0)
-        values["train.burn_in"] = max(values["train.burn_in"], own)
+        values["train.burn_in"] = max(values["train.burn_in"], automatic.get("train.burn_in", 0))
     config = replace(config, model=MEMORIES.get(name).config(**asdict(config.model) | {"name": name}))
     given, defaults = dotted(asdict(config)), dotted(Composer().compose({"algo": config.algo.name}))
     values = {key: it for key, it in values.items() if key not in typed and given[key] in (None, defaults.get(key))}
@@ -62,8 +63,8 @@ def choice_for(span: Span | None, task: TaskInfo, gamma: float) -> tuple[str, di
         return "lstm", values | {"train.burn_in": steps}, reason
     else:
         values, row = values | {"train.seq_len": steps, "train.burn_in": steps, "train.batch_size": ROWS}, steps
-    if task.small:
-        logged = task.logged_steps
-        updates = min(max(EPOCHS * logged // (ROWS * row), USUAL_UPDATES), MOST_UPDATES, logged // STEPS_PER_UPDATE)
-        values |= {"model.hidden_size": WIDTH, "train.steps": max(round(updates, -2), FEWEST_UPDATES)}
+    logged = task.logged_steps
+    updates = min(max(EPOCHS * logged // (ROWS * row), USUAL_UPDATES), MOST_UPDATES, logged // STEPS_PER_UPDATE)
+    values["model.hidden_size"] = task.count_by_size(WIDTH, 2 * WIDTH, 4 * WIDTH, step=16)
+    values["train.steps"] = max(round(round(updates * task.by_size(1, 2, 10)), -2), FEWEST_UPDATES)
     return "mingru", values, reason

@@ -21,6 +21,7 @@ from rrl.play import Player, episode_seeds, play
 from rrl.policy import Exploration, load_policy
 from rrl.registry import ALGORITHMS, MEMORIES
 from rrl.runs import RunFolder
+from rrl.runs.folder import renamed_weights
 from rrl.training import ranks
 from rrl.workflows.inputs import fitted_to
 from rrl.workflows.stored_run import announce_import, stored_config
@@ -58,7 +59,9 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
         return was_typed or given[section].get(key) != default.get(key)
 
     # The weights mean nothing with another network, other inputs or rewards in other units.
-    reward_keys = sorted({"standardize_rewards", "reward_scale"} & given["algo"].keys() & stored["algo"].keys())
+    reward_keys = sorted(
+        {"standardize_rewards", "reward_scale", "return_range"} & given["algo"].keys() & stored["algo"].keys()
+    )
     for section, keys in {
         "model": stored["model"],
         "env": ["observe", "limits", "actuator"],
@@ -73,7 +76,7 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
 
     optional = {
         "env": ["dataset", "reward", "baseline", "constraints", "exogenous"],
-        "algo": ["gamma"],
+        "algo": ["gamma", *({"num_critics"} & given["algo"].keys() & stored["algo"].keys())],
         "train": ["seq_len", "burn_in"],
     }
     if not chosen("env", "dataset"):
@@ -104,17 +107,15 @@ def open_source_run(
     if dataset and dataset.table.hold is not None and spec.table.observation:  # the policy treats gaps as this run does
         new, typical = dataset.table, spec.table.typical or dataset.table.typical
         spec = replace(spec, table=replace(spec.table, hold=new.hold, markers=new.markers, typical=typical))
-    if any(name.startswith("critic.") for name in weights):
-        return spec, scales, weights, dataset
-    # A run with no critic may have seen no rewards. Their scale is measured on the data, or on the policy's own play.
+    has_critic = any(name.startswith("critic.") for name in weights)
     if dataset:
-        measured = measure_scales(dataset.episodes, spec)
-        return (
-            spec,
-            replace(scales, reward_shift=measured.reward_shift, reward_std=measured.reward_std),
-            weights,
-            dataset,
-        )
+        # How far the policy may move follows the new log. A run with no critic may also have seen no rewards.
+        measured, names = measure_scales(dataset.episodes, spec), ["reward_headroom", "action_variance"]
+        names += [] if has_critic else ["reward_shift", "reward_std", "return_range"]
+        scales = replace(scales, **{name: getattr(measured, name) for name in names})
+    if dataset or has_critic:
+        return spec, scales, weights, dataset
+    # With no log either, the rewards' scale is measured on the policy's own play.
     with simulators(config.env, 1, simulator_reward(config.env, spec, required=True)) as envs:
         seeds = iter(episode_seeds(config.seed, SCALE_EPISODES))
         player = Player(load_policy(folder.policy), envs, seeds, record=False)
@@ -128,8 +129,9 @@ def inherited_weights(own: Mapping[str, Tensor], source: Mapping[str, Tensor], s
 
     The learner then acts as the source's policy did, whichever of the source's networks that was.
     """
+    source = renamed_weights(source, own)
     acting = "average" if any(name.startswith("average.") for name in source) else "actor"
-    actors = ("actor", "average", *(("critic", "target") if spec.discrete else ()))
+    actors = ("actor", "average", "target_actor", *(("critic", "target") if spec.discrete else ()))
     averages = any(name.startswith("average.") for name in own)
     if spec.discrete and "actor.encoder.frame_mean" in source.keys() - own.keys():
         averages = False  # this learner acts by its critic, and the source's critic did not act

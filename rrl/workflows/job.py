@@ -42,7 +42,7 @@ def run_job(
 ) -> None:
     """Train a new run, which may start from another run's `weights`, or continue one from its `checkpoint`."""
     require_memory_for(config, task)
-    threads = config.train.threads or default_threads(task.spec.is_small)
+    threads = config.train.threads or default_threads(task.spec.size)
     with compute_context(task.device, threads, config.seed), tracing(config.train.trace), ExitStack() as stack:
         _require_same_run_on_all_ranks(config, task, checkpoint)
         # Every periodic method runs where it can. Another runs only if eval.method names it, once, at the end.

@@ -6,14 +6,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from rrl.algos.common import learner_class
 from rrl.config import Config, Settings, dotted
 from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
-from rrl.core import UserError, require
+from rrl.core import UserError, print_note, require
 from rrl.data import Dataset, Scales, Spec, measure_ranges, measure_scales
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
-from rrl.data.sources import absolute_name, d4rl
+from rrl.data.sources import absolute_name, d4rl, stored_bytes
 from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import require_method_usable
 from rrl.registry import choices
@@ -23,7 +25,7 @@ from rrl.training.memory import require_memory_for
 from rrl.training.world_fit import open_world, require_fittable
 from rrl.workflows.auto_model import choose_model, warn_of_short_slices
 from rrl.workflows.init_from import open_source_run, with_inherited
-from rrl.workflows.inputs import open_inputs
+from rrl.workflows.inputs import open_inputs, optional_simulator
 from rrl.workflows.job import run_job, with_absolute_paths
 from rrl.workflows.stored_run import announce_import, stored_config
 
@@ -51,6 +53,33 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
     folder = folder or RunFolder(ranks.gather(config.out or RunFolder.fresh(_label(config)).path)[0])
     folder.require_unused()
 
+    config, task, scales, weights = _prepare(config, typed, device)
+    run_job(with_absolute_paths(config, folder), task, scales, folder, typed, weights=weights)
+    return folder.path
+
+
+def preview(given: Settings, typed: dict[str, Any]) -> Settings:
+    """The settings that `start` would use. Data that would need a download is taken to be large."""
+    config = check(with_inherited(given, typed))
+    try:
+        return _resolve_with_no_download(config, typed).to_settings()
+    except UserError as error:  # a config may be meant for another machine
+        print_note(f"The keys that are chosen from the data stay null. {error}")
+    return config.to_settings()
+
+
+def _resolve_with_no_download(config: Config, typed: dict[str, Any]) -> Config:
+    name, cpu = config.env.dataset, torch.device("cpu")
+    require(name or config.env.id, "Name the task to see them: env=PRESET, or env.dataset=FILE.")
+    if not name or stored_bytes(name) or name.startswith("rrl/") or Path(absolute_name(name)).is_absolute():
+        return _prepare(config, typed, cpu)[0]
+    require(env := optional_simulator(config.env), f"{name} is not on this machine.")
+    print_note(f"{name} is not on this machine. These values are for a large data set.")
+    return resolve(config, Task(infer_spec(None, env, config.env), cpu, None, env).info(), _non_null(typed))
+
+
+def _prepare(config: Config, typed: dict[str, Any], device: torch.device) -> tuple[Config, Task, Scales, Any]:
+    """Opens the inputs. Returns the resolved config, and the weights of `train.init_from` if there are any."""
     dataset, env = open_inputs(config)
     if config.train.init_from:
         spec, scales, weights, dataset = open_source_run(config, dataset, env)
@@ -61,14 +90,14 @@ def start(given: Settings, typed: dict[str, Any], folder: RunFolder | None = Non
     learner_class(config.algo, spec)  # refuses the wrong kind of action
     if config.algo.needs_world:
         _require_world(config, dataset, spec)
-    config = with_absolute_paths(config.with_values({"env.kwargs": simulator_kwargs(config.env)}), folder)
+    config = config.with_values({"env.kwargs": simulator_kwargs(config.env)})
+    config = config.with_values({"env.dataset": config.env.dataset and absolute_name(config.env.dataset)})
     task = Task.for_training(config, spec, device, dataset, env)
     if config.model.name == "auto":
         config = choose_model(config, task, _non_null(typed))
     config = resolve(config, task.info(), _non_null(typed))
     warn_of_short_slices(config)
-    run_job(config, task, scales, folder, typed, weights=weights)
-    return folder.path
+    return config, task, scales, weights
 
 
 def _require_world(config: Config, dataset: Dataset | None, spec: Spec) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rrl.config.sizes import count_by_size
 from rrl.core import format_names
 from rrl.world.diagnostics import (
     STEP_SHARE,
@@ -60,8 +61,10 @@ def fit_world(
     if errors.relative > EXACT or layout.learns_reward or layout.learns_ends:
         held_out = int(folds[tests[0]])
         own_tests = draw(starts[folds[starts] == held_out], TEST_STARTS)
-        network = base.resized(Architecture(2, NETWORK_MEMBERS, 64 if layout.spec.is_small else 192, recurrent=True))
-        usual = min(5_000 if layout.spec.is_small else 10_000, max(200, MAX_EPOCHS * len(log.first) // (ROWS * STEPS)))
+        width = count_by_size(layout.spec.size, 64, 192, 192, step=32)
+        most = count_by_size(layout.spec.size, 5_000, 10_000, 10_000, step=100)
+        network = base.resized(Architecture(2, NETWORK_MEMBERS, width, recurrent=True))
+        usual = min(most, max(200, MAX_EPOCHS * len(log.first) // (ROWS * STEPS)))
         train_network(network, log, folds != held_out, updates or usual, checkpoint, key, check_stop)
         # Outside the log a network may promise anything for a noisy entry, so such an entry stays within its range.
         network.margin.mul_(held_out_errors(network, log, own_tests).model[0] < PREDICTABLE * errors.usual)

@@ -15,6 +15,8 @@ from helpers import (
     QUICK,
     SEED,
     assert_same_training,
+    bounded_slope,
+    expected_radius,
     in_float64,
     metrics_of,
     pendulum,
@@ -42,7 +44,7 @@ def test_iql_equals_a_loop_over_the_formulas(standardize, monkeypatch):
     monkeypatch.setattr("rrl.algos.iql.MAX_ADVANTAGE", 1.5)  # which so small a batch exceeds
     options = ["algo.expectile=0.8", "algo.beta=4", f"algo.standardize_advantages={standardize}"]
     learner, batch = in_float64(CONTINUOUS, "algo=iql", *CRITIC, *options)
-    learner.behavior_error.fill_(learner.scales.action_variance * (1 / 9 + 0.05))
+    learner.behavior.error.fill_(learner.scales.action_variance * (1 / 9 + 0.05))
     pi, now, slow = learner.actor(batch), learner.critic.encoder.encode(batch), learner.target.encoder.encode(batch)
     td, gaps, errors = [], [], []
     for b, t in batch.mask.nonzero().tolist():
@@ -82,11 +84,8 @@ def test_td3_bc_equals_a_loop_over_the_formulas(alpha, monkeypatch):
     monkeypatch.setattr(torch, "randn_like", lambda like: torch.tensor([1.0, -4.0]).double().expand_as(like))
     options = [f"algo.alpha={alpha}", "algo.target_penalty=3", "algo.imitation=0.7"]
     learner, batch = in_float64(CONTINUOUS, "algo=td3_bc", *CRITIC, *options)
-    learner.behavior_error.fill_(0.05)
-    actions, guesses = (
-        learner.actor(batch)[..., :2].tanh(),
-        learner.behavior(learner.actor.encoder.encode(batch)).tanh(),
-    )
+    learner.behavior.error.fill_(0.05)
+    actions, guesses = (learner.actor(batch)[..., :2].tanh(), learner.behavior(learner.actor.encoder.encode(batch)))
     now, slow = learner.critic.encoder.encode(batch), learner.target.encoder.encode(batch)
     td, values, errors = [], [], []
     for b, t in batch.mask.nonzero().tolist():
@@ -95,9 +94,12 @@ def test_td3_bc_equals_a_loop_over_the_formulas(alpha, monkeypatch):
         later -= 3 * float((actions[b, t + 1] - guesses[b, t + 1]).square().mean())
         target = float(batch.rewards[b, t]) + (0 if batch.terminated[b, t] else 0.9 * later)
         td += [(q - target) ** 2 for q in q_of(learner.critic, now[b, t], batch.actions[b, t])]
-        values.append(min(q_of(learner.critic, now[b, t], actions[b, t])))
+        slope = bounded_slope(learner, now[b, t], actions[b, t], 0.05**0.5)
+        values.append(
+            float(slope @ actions[b, t]) if alpha == "null" else q_of(learner.critic, now[b, t], actions[b, t])[0]
+        )
         errors.append(float((actions[b, t] - batch.actions[b, t]).square().mean()))
-    scaling = 1 / np.std(values), 0.7 * (1 / 0.05 - 2 / learner.scales.action_variance)
+    scaling = 1, 2**0.5 / (2 * expected_radius(learner, 0.05) * 0.8 / 0.7 * 0.05**0.5)
     factor, weight = scaling if alpha == "null" else (2.5 / np.mean(np.abs(values)), 1)
     expected = [np.mean(td), -factor * np.mean(values), weight * np.mean(errors)]
     assert floats(learner, batch, "td", "actor", "imitation") == pytest.approx(expected, rel=1e-6)
@@ -201,6 +203,11 @@ def test_after_a_long_source_the_average_still_follows_the_new_run():
         (["algo=iql", "algo.expectile=1"], "algo.expectile"),
         (["algo=iql", "algo.beta=-1"], "algo.beta"),
         (["algo=td3_bc", "algo.alpha=0"], "algo.alpha"),
+        (["algo=td3_bc", "algo.alpha=1", "algo.actor_penalty=1"], "Set one of them to null"),
+        (["algo=iql", "algo.return_range=1000"], "needs algo.standardize_rewards=false"),
+        (["recipe=td3_bc", "train.cuda_graph=true"], "takes no train.cuda_graph"),
+        (["recipe=rebrak"], "Did you mean rebrac?"),
+        (["algo=iql", "algo.num_critics=3", "env=cartpole-mixed", "env.id=CartPole-v1"], "continuous actions only"),
         (["algo=bc", "algo.critic_lr=0.1"], "algo.critic_lr applies to algo=cql"),
         (["algo=bc", "online.enabled=true"], "only copy itself"),
         (

@@ -34,8 +34,8 @@ each_model = pytest.mark.parametrize("model", [f"model={name}" for name in MODEL
 def warmed(spec, *options):
     """A learner for which imitation already weighs, and all the slices of its data."""
     learner, replay = build(spec, *options, "model.previous_action=true")
-    if hasattr(learner, "behavior_error"):
-        learner.behavior_error.fill_(0.005)
+    if hasattr(learner, "behavior"):
+        learner.behavior.error.fill_(0.005)
     return learner, everything(replay)
 
 
@@ -69,10 +69,9 @@ def test_changing_one_slice_leaves_the_others_features_alone(spec, options, mode
 
 @each_model
 @each_exact_learner
-def test_a_batch_is_the_sum_of_its_slices_taken_alone(spec, options, model, fixed_noise, monkeypatch):
+def test_a_batch_is_the_sum_of_its_slices_taken_alone(spec, options, model, fixed_noise):
     """What divides by a spread over the whole batch is off."""
-    monkeypatch.setattr("rrl.algos.td3_bc.TD3BC.batch_std", lambda *given: 1)
-    off = {"algo=cql": ["algo.imitation=0"], "algo=iql": ["algo.standardize_advantages=false"]}
+    off = {"algo=iql": ["algo.standardize_advantages=false"]}
     learner, batch = warmed(spec, *options, model, *off.get(options[0], []))
     batch = each_tensor(batch, lambda tensor: tensor[[19, 0, 7, 24, 13]])
     total = {}
@@ -107,7 +106,7 @@ def test_padding_values_change_no_loss_or_gradient(spec, options, model):
 @each_exact_learner
 def test_padding_length_changes_no_loss_or_gradient(spec, options, model, fixed_noise):
     learner, batch = warmed(spec, *options, model)
-    timed = ("observations", "previous_actions", "actions", "rewards", "terminated", "mask")
+    timed = ("observations", "previous_actions", "actions", "rewards", "terminated", "mask", "next_actions", "has_next")
     longer = replace(batch, **{name: pad(getattr(batch, name).movedim(1, -1), (0, 3)).movedim(-1, 1) for name in timed})
     assert_close(outcome(learner, longer), outcome(learner, batch), atol=2e-5, rtol=1e-4)
 
@@ -151,6 +150,8 @@ FOR_ALL = """algo.gamma=0.5 algo.tau=0.5 algo.critic_lr=0.01 algo.memory_lr_scal
 algo.reward_scale=7 algo.penalty_weight=7 algo.lagrange_threshold=0 model.hidden_size=5 model.num_layers=2
 model.head_sizes=[9] model.differences=false model.layer_norm=false train.seq_len=3 train.burn_in=0""".split()  # noqa: SIM905
 FOR_CONTINUOUS = ["algo.actor_lr=0.01", "algo.penalty=exact", "algo.num_repeat_actions=3", "algo.imitation=0"]
+FOR_CONTINUOUS += ["algo.num_critics=3", "algo.backup_entropy=true", "algo.initial_temperature=9"]
+FOR_CONTINUOUS += ["algo.history_dropout=0.5", "algo.imitation=90"]
 
 
 @pytest.mark.parametrize(("spec", "options"), [(CONTINUOUS, FOR_ALL + FOR_CONTINUOUS), (DISCRETE, FOR_ALL)])

@@ -9,7 +9,19 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from helpers import CONTINUOUS, DISCRETE, SPECS, build, each_tensor, everything, gradients, in_float64, random_episodes
+from helpers import (
+    CONTINUOUS,
+    DISCRETE,
+    SPECS,
+    bounded_slope,
+    build,
+    each_tensor,
+    everything,
+    expected_radius,
+    gradients,
+    in_float64,
+    random_episodes,
+)
 from rrl.nn.heads import sample_actions
 
 RAW_REWARDS = ("algo.standardize_rewards=false", "algo.reward_scale=1")
@@ -20,8 +32,8 @@ WEIGHTS = ("algo.gamma=0.9", "algo.penalty_weight=2", *RAW_REWARDS)
 @torch.no_grad()
 def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, unexplained, fixed_noise):
     learner, batch = in_float64(CONTINUOUS, *WEIGHTS, "algo.penalty=exact", f"algo.imitation={imitation}")
-    learner.behavior_error.fill_(unexplained)
-    predictable, radius = unexplained < 0.1, 0.4 if imitation and unexplained == 0.002 else 0
+    learner.behavior.error.fill_(unexplained)
+    radius = 0.4 if imitation and unexplained == 0.002 else 0
     pi, now, later = learner.actor(batch), learner.critic.encoder.encode(batch), learner.target.encoder.encode(batch)
 
     def q(critic, feature, action):
@@ -29,7 +41,7 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, unexplained
 
     td, penalty, value, log_prob, error = [], [], [], [], []
     for b, t in batch.mask.nonzero().tolist():
-        next_action = pi[b, t + 1, :2].tanh() if imitation and predictable else sample_actions(pi[b, t + 1], 1)[0][0]
+        next_action = pi[b, t + 1, :2].tanh() if imitation else sample_actions(pi[b, t + 1], 1)[0][0]
         next_value = min(q(learner.target, later[b, t + 1], next_action))
         target = float(batch.rewards[b, t]) + (0 if batch.terminated[b, t] else 0.9 * next_value)
         uniform = [(2 * action - 1, math.log(1 / 4)) for action in torch.rand_like(torch.zeros(10, 2).double())]
@@ -44,19 +56,20 @@ def test_continuous_losses_equal_a_loop_over_the_formulas(imitation, unexplained
             raised = scored[-1][0][twin] if radius else logged
             penalty.append(math.log(sum(math.exp(values[twin] - density) for values, density in scored)) - raised)
         action, density = sample_actions(pi[b, t], 1)
-        value.append(min(q(learner.critic, now[b, t], action[0])))
+        slope = bounded_slope(learner, now[b, t], action[0], unexplained**0.5)
+        value.append(float(slope @ action[0]) if imitation else min(q(learner.critic, now[b, t], action[0])))
         log_prob.append(float(density))
         error.append(float((pi[b, t, :2].tanh() - batch.actions[b, t]).square().mean()))
 
     expected = {
         "td_loss": np.mean(td),
         "penalty_loss": 2 * np.mean(penalty),
-        "actor_loss": (0.1 * np.mean(log_prob) - np.mean(value)) / (np.std(value) if imitation else 1),
+        "actor_loss": 0.1 * np.mean(log_prob) - np.mean(value),
         "temperature_loss": -math.log(0.1) * (np.mean(log_prob) - 2),
     }
     if imitation:
-        weight = 0.4 * (1 / unexplained - 2 / learner.scales.action_variance) if predictable else 0
-        expected["imitation_loss"] = weight * np.mean(error)
+        reach = expected_radius(learner, unexplained) * 0.8 / imitation
+        expected["imitation_loss"] = np.mean(error) * 2**0.5 / (2 * reach * unexplained**0.5)
     losses = {name: float(loss) for name, loss in learner.losses(batch)[0].items() if name != "behavior_loss"}
     assert losses == pytest.approx(expected, rel=1e-6)
 
@@ -112,7 +125,7 @@ def test_the_mean_sampled_gradient_is_the_exact_one(deterministic):
     def mean_gradient(penalty):
         learner, replay = build(CONTINUOUS, f"algo.penalty={penalty}", "algo.num_repeat_actions=3")
         if deterministic:
-            learner.behavior_error.fill_(0.002)
+            learner.behavior.error.fill_(0.002)
         with torch.no_grad():  # a steep Q whose twins disagree, so that a wrong draw would show
             learner.critic.head.weights[0][:, -2:].mul_(8)
             learner.critic.head.weights[-1].mul_(8)
@@ -180,19 +193,6 @@ def test_the_datas_units_change_no_update(spec, factor, offset):
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("predictable", [True, False])
-@pytest.mark.slow
-def test_imitation_weighs_only_where_the_behaviour_can_be_predicted(predictable):
-    episodes = random_episodes(CONTINUOUS, [500] * 4)
-    if predictable:
-        frames = np.delete(episodes.observations, episodes.first_frames + 500, axis=0)
-        episodes = replace(episodes, actions=np.tanh(frames[:, :2] / 2 - 1.5))
-    learner, replay = build(CONTINUOUS, "model=mlp", "algo.critic_lr=0.02", episodes=episodes)
-    weight = [learner.update(replay.sample(16)) for _ in range(200)][-1]["imitation_weight"]
-    assert weight > 3 if predictable else weight == 0
-
-
-@pytest.mark.learning
 def test_q_keeps_the_rewards_sign_on_data_from_one_deterministic_policy():
     """Every reward is 1, so the true value is 10."""
     episodes = random_episodes(CONTINUOUS, [5] * 200, terminate=False)
@@ -205,7 +205,7 @@ def test_q_keeps_the_rewards_sign_on_data_from_one_deterministic_policy():
 @pytest.mark.parametrize("penalty", ["exact", "sampled"])
 def test_on_deterministic_data_a_sharper_peak_at_the_logged_action_does_not_lower_the_penalty(penalty, monkeypatch):
     learner, replay = build(CONTINUOUS, f"algo.penalty={penalty}")
-    learner.behavior_error.fill_(0.002)
+    learner.behavior.error.fill_(0.002)
     batch, found = everything(replay), []
     for slope in (5, 50, 500):
 

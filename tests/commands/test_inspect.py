@@ -155,3 +155,22 @@ def test_the_survey_is_printed_before_the_probe_trains(monkeypatch, capsys):
     )
     assert rrl.cli.main(["inspect", f"env.dataset={record('Pendulum-v1')}"]) == 0
     assert "state_shape" in printed[0] and "Ranges" in printed[0] and "Does memory help" in capsys.readouterr().out
+
+
+def test_a_mean_counts_each_logged_observation_once(rrl_command):
+    rows = [f"{row // 3},{9 * (row % 3 == 2)},{np.sin(row):.3f},{np.cos(row):.3f}" for row in range(60)]
+    Path("log.csv").write_text("\n".join(["episode,obs,action,reward", *rows]))
+    assert json.loads(rrl_command("inspect", "env.dataset=log.csv", "json=true")[1])["ranges"]["obs"]["mean"] == 3
+
+
+@pytest.mark.parametrize(("stray_terminates", "mean"), [(False, 100), (True, 50.5)])
+def test_stray_rows_between_episodes_do_not_count_in_the_mean_return(stray_terminates, mean, rrl_command):
+    rng, is_stray = np.random.default_rng(0), np.arange(303) % 101 == 100
+    frames = rng.normal(size=(304, 2))
+    successors = np.where((is_stray | np.roll(is_stray, -1))[:, None], 7.0, frames[1:])
+    columns = {"observations": frames[:-1], "next_observations": successors, "actions": rng.normal(size=(303, 1))}
+    write_hdf5("log.hdf5", **columns, rewards=np.ones(303), terminals=is_stray & stray_terminates)
+    report = json.loads(rrl_command("inspect", "env.dataset=log.hdf5", "json=true")[1])
+    err = rrl_command("train", *QUICK, "algo=bc", "env.dataset=log.hdf5", "out=run")[2]
+    assert report["return_mean"] == report["returns"]["mean"] == result_of("run")["dataset"]["return_mean"] == mean
+    assert all(("3 of the 6 episodes" in text) != stray_terminates for text in (err, str(report["notes"])))

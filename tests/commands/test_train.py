@@ -11,6 +11,8 @@ from PIL import Image
 
 import rrl
 from helpers import QUICK, metrics_of, pendulum, play, python, record, result_of, write_minari
+from rrl.config.compose import Composer
+from rrl.data.sources import d4rl
 from rrl.data.sources.generate import RECIPES
 from rrl.registry import choices
 from rrl.workflows.summary import is_far_below_data
@@ -214,7 +216,10 @@ def test_sizes_follow_the_task_unless_given():
         record("Pendulum-v1", observations=np.random.default_rng(0).normal(size=(400, width)))
         return saved_config(rrl.train(["env.dataset=data.hdf5", "train.steps=1", *overrides]))["model"]
 
-    assert model_for(3)["hidden_size"] < model_for(17)["hidden_size"]
+    assert (
+        model_for(3)["head_sizes"] < model_for(17)["head_sizes"]
+        and model_for(3)["hidden_size"] < model_for(80)["hidden_size"]
+    )
     assert model_for(17, "model.hidden_size=5")["hidden_size"] == 5
 
 
@@ -236,16 +241,24 @@ def test_a_users_configs_are_found_checked_and_win_over_built_ins(rrl_command):
     assert "Did you mean algo.penalty_weight?" in rrl_command("train", "algo=typo", *flags)[2]
 
 
-def test_the_published_settings_are_reachable():
-    published = "model=mlp model.num_layers=0 model.layer_norm=false train.seq_len=1 train.burn_in=0 algo.imitation=0"
-    run = rrl.train(pendulum(*published.split(), "algo.penalty=exact", "model.head_sizes=[256,256,256]"))
-    weights = rrl.load_policy(run)._actor.parameters()
-    assert [tuple(weight.shape) for weight in weights if weight.ndim == 2] == [
-        (256, 3),
-        (256, 256),
-        (256, 256),
-        (2, 256),
-    ]
+@pytest.mark.parametrize("options", [[], ["algo=td3_bc", "model=gru", "env.observe=[0,1]"], ["recipe=iql"]])
+def test_the_printed_config_is_the_one_that_a_run_uses(options, rrl_command):
+    task = ["env.id=Pendulum-v1", f"env.dataset={record('Pendulum-v1')}", "train.steps=1", "eval.episodes=0", *options]
+    printed = printed_config(rrl_command, *task, "--cfg", "job")
+    assert not Path("runs").exists() and printed | {"out": 0} == saved_config(rrl.train(task)) | {"out": 0}
+
+
+@pytest.mark.parametrize("preset", ["halfcheetah-medium", "halfcheetah-expert-v2"])
+def test_the_config_of_a_public_set_is_printed_whole_with_no_download(preset, rrl_command):
+    printed = printed_config(rrl_command, f"env={preset}", "--cfg", "job")
+    assert printed["train"]["steps"] > 10_000 and printed["model"]["state_shape"] == [17]
+    assert not list(Path().rglob("*.hdf5*"))
+
+
+def test_every_d4rl_name_is_a_preset_for_that_set():
+    for name, robot in d4rl.TASK_OF.items():
+        env = Composer().compose({"env": name})["env"]
+        assert (env["dataset"], env["d4rl_scale"], env["id"].lower()) == (name, robot, f"{robot}-v4")
 
 
 def test_dqn_and_fine_tuning_have_their_own_rates():

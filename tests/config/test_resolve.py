@@ -1,14 +1,18 @@
-from dataclasses import replace
+import itertools
+from dataclasses import asdict, replace
 
 import pytest
 
 import rrl
 from helpers import CONTINUOUS, CPU, DISCRETE, QUICK, config_for, config_of, record
+from rrl.config import dotted
+from rrl.config.arguments import parse
 from rrl.config.check import check
 from rrl.config.compose import Composer
 from rrl.config.resolve import resolve
 from rrl.data.actions import ContinuousActions
 from rrl.data.spec import Spec
+from rrl.registry import CONFIG_DIR
 from rrl.training.task import Task
 
 CHEETAH = Spec((17,), None, ContinuousActions((6,), (-1.0,) * 6, (1.0,) * 6))
@@ -32,27 +36,51 @@ def test_discrete_actions_accept_the_value_that_their_runs_store():
     assert config_of(run)["algo"]["imitation"] == 0.4
 
 
+def resolved(size, *overrides, **info):
+    task = replace(Task(CHEETAH, CPU).info(), size=size, **info)
+    return resolve(check(Composer().compose(parse(["env.dataset=log.h5", *overrides]))), task)
+
+
+@pytest.mark.parametrize("algo", ["cql", "td3_bc", "iql", "bc", "sac", "model_based"])
+def test_no_default_jumps_when_a_task_gains_a_column(algo):
+    def numbers(size):
+        flat = dotted(asdict(resolved(size, f"algo={algo}")))
+        flat |= {"model.head_sizes": flat["model.head_sizes"][0], "eval.every": 0}
+        return {key: value for key, value in flat.items() if type(value) in (int, float) and value}
+
+    for smaller, larger in itertools.pairwise(map(numbers, [*range(2, 30), *range(30, 100, 5)])):
+        assert [key for key in smaller if not 1 / 1.51 < larger[key] / smaller[key] < 1.51] == []
+    assert numbers(90)["model.head_sizes"] > numbers(4)["model.head_sizes"]
+
+
+def test_minaris_cheetah_and_d4rls_get_the_same_defaults_and_no_preset_is_light():
+    minari, d4rl = (resolved(23, f"env=halfcheetah-medium{suffix}") for suffix in ("", "-v2"))
+    assert (minari.algo, minari.model, minari.train) == (d4rl.algo, d4rl.model, d4rl.train)
+    assert not [path for path in CONFIG_DIR.glob("*/*.yaml") if "light" in path.read_text()]
+
+
 @pytest.mark.parametrize(
-    ("values", "sizes"),
+    ("options", "sizes"),
     [
-        ({}, (64, 32)),
-        ({"env": "halfcheetah-medium-local"}, (64, 32)),
-        ({"env.light": False}, (128, 64)),
-        ({"model.hidden_size": 256}, (256, 32)),
-        ({"train.seq_len": "episode"}, (64, 8)),
+        ([], (128, 64)),
+        (["env.light=true"], (64, 32)),
+        (["env.light=true", "model.hidden_size=256"], (256, 32)),
+        (["env.light=true", "train.seq_len=episode"], (64, 8)),
     ],
 )
-def test_the_cheetah_presets_sizes_give_way_to_any_other_choice(values, sizes):
-    given = Composer().compose({"env": "halfcheetah-medium"} | values)
-    config = resolve(check(given), Task(CHEETAH, CPU).info())
+def test_a_light_task_gets_a_small_ones_memory_and_batch_unless_they_are_given(options, sizes):
+    config = resolved(100, *options)
     assert (config.model.hidden_size, config.train.batch_size) == sizes
-    assert given["train"]["batch_size"] is None  # a number here would outrank a user's files and inherited settings
+
+
+def test_dropout_fades_as_the_log_grows():
+    rates = [resolved(23, logged_steps=steps).algo.history_dropout for steps in (100, 9_200, 92_000, 10**6)]
+    assert rates == [0.3, 0.3, 0.03, 0]
 
 
 @pytest.mark.parametrize(
     ("logged", "has_images", "updates"),
-    [(6_000, True, 1_500), (100, True, 1_000), (10**6, True, 100_000), (6_000, False, 100_000)],
+    [(6_000, True, 1_500), (100, True, 1_000), (10**6, True, 100_000), (6_000, False, 10_000), (40_000, False, 40_000)],
 )
-def test_a_small_log_of_images_gets_fewer_updates(logged, has_images, updates):
-    task = replace(Task(CHEETAH, CPU).info(), logged_steps=logged, has_images=has_images)
-    assert resolve(check(Composer().compose({"env.dataset": "log.h5"})), task).train.steps == updates
+def test_a_small_log_gets_fewer_updates(logged, has_images, updates):
+    assert resolved(100, logged_steps=logged, has_images=has_images).train.steps == updates

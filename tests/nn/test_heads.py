@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from helpers import CONTINUOUS, config_for, random_episodes
 from rrl.data.scales import measure_scales
-from rrl.nn.heads import NormalizedRelu, TwinQ, greedy_action, sample_actions
+from rrl.nn.heads import NormalizedRelu, QHeads, greedy_action, sample_actions
 from rrl.nn.networks import Critic
 
 
@@ -34,7 +34,7 @@ def test_each_candidate_is_scored_on_its_own_history(rows, steps, count):
 
 def test_candidates_with_rows_and_steps_swapped_are_refused():
     with pytest.raises(ValueError, match="do not match"):
-        TwinQ(5, CONTINUOUS.actions, [4], True)(torch.zeros(3, 4, 5), torch.zeros(4, 3, 7, 2))
+        QHeads(5, CONTINUOUS.actions, [4], True)(torch.zeros(3, 4, 5), torch.zeros(4, 3, 7, 2))
 
 
 def test_log_densities_are_those_of_a_squashed_gaussian():

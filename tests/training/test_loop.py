@@ -16,6 +16,7 @@ import toy_envs
 from helpers import QUICK, assert_same_training, metrics_of, on_call, pendulum, record, result_of, sending
 from processes import run_forked
 from rrl.runs.folder import RunFolder
+from rrl.training.loop import Loop
 from rrl.training.sources import LoggedSource
 
 SHORT = ["train.steps=20", "train.log_every=3", "train.checkpoint_every=5", "eval.every=10"]
@@ -158,3 +159,21 @@ def test_a_run_that_is_training_cannot_be_resumed(rrl_command):
     with RunFolder(run).locked():
         status, _, err = rrl_command("resume", f"run={run}", "train.steps=30")
     assert status == 2 and "still training" in err
+
+
+def test_the_time_before_the_first_update_is_not_in_the_estimate(monkeypatch):
+    now, rates = [1000.0], []
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+    monkeypatch.setattr(
+        LoggedSource, "start", lambda *given: now.__setitem__(0, now[0] + 600)
+    )  # as fitting a world does
+    monkeypatch.setattr(LoggedSource, "before_update", lambda *given: now.__setitem__(0, now[0] + 1))
+
+    def report(loop, original=Loop._report):
+        shown = loop.bar.format_dict
+        rates.append(shown["rate"] or shown["n"] / (shown["elapsed"] or 1))
+        original(loop)
+
+    monkeypatch.setattr(Loop, "_report", report)
+    rrl.train(pendulum())
+    assert rates[1:] == [1] * 4

@@ -1,6 +1,7 @@
 """The `algo.*` keys that algorithms with an actor or a critic share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,6 @@ from rrl.config import AlgoConfig, Config, TaskInfo, TrainConfig, setting
 from rrl.core import UserError
 
 FINE_TUNING_LR_SCALE = 0.1  # at the full learning rate, a good policy gets worse now and then
-IMITATION_PER_ENTRY = 0.4  # the imitation loss is a mean over an action's entries, but Q pulls on each in full
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,12 +16,24 @@ class ActorConfig(AlgoConfig):
     actor_lr: float = setting(auto=True, above=0)
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        rate = task.by_size(1e-3, 3e-4)
+        rate = task.by_size(1e-3, 3e-4, 3e-4)
         if config.train.init_from:
             rate *= FINE_TUNING_LR_SCALE
         elif self.needs_data and not task.discrete:
-            rate = task.by_size(3e-3, 1e-3)  # an underfitted clone compounds its errors
+            rate = task.by_size(3e-3, 1e-3, 1e-3)  # an underfitted clone compounds its errors
         return super().auto(task, config) | {"algo.actor_lr": rate}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfflineConfig(ActorConfig):
+    """For the model-free offline algorithms. They share a discount, so that their values on a task compare."""
+
+    gamma: float = setting(auto=True, at_least=0, at_most=1)
+
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        # An offline critic's errors add up over its horizon, and are larger in more dimensions.
+        horizon = 100 if task.discrete or config.is_online else task.count_by_size(100, 50, 50)
+        return super().auto(task, config) | {"algo.gamma": round(1 - 1 / horizon, 3)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +44,24 @@ class CriticConfig(AlgoConfig):
     reward_scale: float = setting(0.3, above=0)  # and then multiply them by this
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        own = {"algo.critic_lr": task.by_size(1e-3, 3e-4), "algo.tau": task.by_size(0.02, 0.01)}
+        own = {"algo.critic_lr": task.by_size(1e-3, 1e-3, 3e-4), "algo.tau": task.by_size(0.02, 0.02, 0.01)}
         return super().auto(task, config) | own
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleConfig(CriticConfig):
+    """For the algorithms that take the minimum of several Q heads, which they do for continuous actions."""
+
+    num_critics: int = setting(2, at_least=1, head_rows_each=0.5, added=True)
+
+    def require_continuous_for(self, keys: Sequence[str], chosen: dict[str, Any], harmless: dict[str, Any]) -> None:
+        """Call for discrete actions: a setting that would silently do nothing is a mistake.
+
+        Besides its default, a key may have the value that `auto` has `chosen`, or a `harmless` one.
+        """
+        for key in ("num_critics", *keys):
+            if getattr(self, key) not in (self.defaults()[key], chosen.get(f"algo.{key}"), harmless.get(key)):
+                raise UserError(f"algo.{key} applies to continuous actions only. Leave it out.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +81,3 @@ class MultiStepConfig(CriticConfig):
         # Logged actions come from another policy, so a longer return would pull Q towards that policy's value.
         n_step = longest if self.td_lambda is not None else 1 if config.env.dataset else min(3, longest)
         return super().auto(task, config) | {"algo.n_step": n_step}
-
-
-def default_imitation(task: TaskInfo) -> float:
-    return round(IMITATION_PER_ENTRY * (1 if task.discrete else task.action_size), 6)

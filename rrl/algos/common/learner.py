@@ -1,5 +1,6 @@
 """The base class of the learners, and how one is registered and built."""
 
+from collections.abc import Mapping
 from typing import Any, Generic, TypeVar, cast
 
 import torch
@@ -39,6 +40,7 @@ class Learner(nn.Module, Generic[ConfigType]):
         self.spec, self.scales, self.config = spec, scales, config
         self.average: Actor | None = None
         self.mean_over_ranks: Reduction = None  # set during an update under torchrun
+        self.updates_made = 0  # for a config that `has_schedule`; a traced update does not count
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         """Each module that is trained, with its learning rate."""
@@ -69,7 +71,12 @@ class Learner(nn.Module, Generic[ConfigType]):
             polyak_update(self.average, self.explorer(), AVERAGING / (AVERAGING + self.updates))
             self.updates.add_(1)
         self.after_step(metrics)
+        self.updates_made += 1
         return metrics
+
+    def result(self, logged: Mapping[str, float]) -> dict[str, Any]:
+        """What it adds to result.json, given the last row of metrics.jsonl."""
+        return {}
 
     def average_weights(self) -> None:
         """Make the policy a running average of the acting weights. It replaces a decaying learning rate."""

@@ -69,7 +69,8 @@ class ReplayBuffer:
 
     def gather(self, slices: Slices) -> Batch:
         episode, start, stop, seq_len, burn_in = slices
-        first_step, first_frame, _ = self._locate(episode)
+        first_step, first_frame, length = self._locate(episode)
+        last = length - 1 if self.offsets is None else length - 1 + self.offsets[episode]
         begin = (start - burn_in).clamp(min=0)  # burn-in stops at the episode's start
 
         # Padding repeats the slice's last row, so nothing outside the episode is ever read.
@@ -90,6 +91,8 @@ class ReplayBuffer:
             rewards=self.rewards[steps],
             terminated=self.terminated[steps],
             mask=supervised < stop if self.supervised is None else (supervised < stop) & self.supervised[steps],
+            next_actions=self.actions[self._rows(first_step, torch.minimum(supervised + 1, last))],
+            has_next=supervised < last,
             allowed=allowed,
         )
 

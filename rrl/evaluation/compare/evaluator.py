@@ -78,7 +78,7 @@ class CompareEvaluator(Method):
 
     def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> dict[str, Any]:
         config, task = self.config, self.task
-        with compute_context(task.device, config.train.threads or default_threads(task.spec.is_small), 0):
+        with compute_context(task.device, config.train.threads or default_threads(task.spec.size), 0):
             # Every job of a sweep gets the same judge, whatever its own seed.
             comparison = Comparison(Path(str(config.out), "compare"), config.with_values({"seed": 0}), task, check_stop)
             return comparison.judge(policy).entry | {"method": comparison.method}

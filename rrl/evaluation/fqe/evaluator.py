@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rrl.config import Config, ModelConfig
+from rrl.config.sizes import count_by_size
 from rrl.core import UserError, collect_warnings, warn
 from rrl.core.observations import map_parts
 from rrl.data import Spec
@@ -44,7 +45,7 @@ class FQEEvaluator(Method):
         settings = _fit_settings(config, spec, int(episodes.lengths.max()))
         if config.eval.updates:
             settings = settings._replace(updates=config.eval.updates, doublings=0)
-        threads = config.train.threads or default_threads(spec.is_small)
+        threads = config.train.threads or default_threads(spec.size)
         with compute_context(task.device, threads, config.seed), collect_warnings() as warnings:
             result = fitted_value(policy, episodes, task.dataset.baseline, spec, settings, task.device)
         for warning in warnings:
@@ -88,7 +89,7 @@ def _fit_settings(config: Config, spec: Spec, longest: int) -> FitSettings:
     """The critic always has a memory, which reaches at least as far back as the policy's was trained to."""
     train, gamma = config.train, config.algo.gamma
     shared: dict[str, Any] = {"head_sizes": [128, 128], "previous_action": True}
-    lstm = ModelConfig(name="lstm", hidden_size=64 if spec.is_small else 128, **shared)
+    lstm = ModelConfig(name="lstm", hidden_size=count_by_size(spec.size, 64, 128, 128, step=16), **shared)
     if longest <= SHORT_EPISODE:
         return FitSettings(lstm, ROWS, None, 0, gamma, UPDATES)
     if train.slice_steps:

@@ -6,7 +6,7 @@ Le et al. 2019, "Batch Policy Learning under Constraints".
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.common import adam, frozen_copy, gradient_step, polyak_update
+from rrl.algos.common import BehaviorModel, adam, frozen_copy, gradient_step, polyak_update
 from rrl.config import ModelConfig
 from rrl.data import Batch, Episodes, Scales, Spec, measure_scales
 from rrl.losses import masked_mean, multi_step_target, td_loss
@@ -15,9 +15,10 @@ from rrl.nn.trace import Traced
 from rrl.registry import MEMORIES
 
 RESAMPLES = 8  # extra outputs of Q for the bootstrap, each trained with its own random weights on the episodes
-LEARNING_RATE, TAU, N_STEP, REWARD_SCALE, MIN_LOG_STD = 1e-3, 0.1, 8, 0.1, -3.0
+LEARNING_RATE, TAU, N_STEP, REWARD_SCALE = 1e-3, 0.1, 8, 0.1
 # An action is out of distribution below this fraction of the likeliest one's probability, or this far from the mean.
 RARE_RATIO, RARE_STDS = 0.02, 3.0
+MIN_NOISE = 0.05  # of actions within ±1: the critic generalises this far, even from a deterministic behaviour
 
 
 class Values(nn.Module):
@@ -56,8 +57,7 @@ class FQE(nn.Module):
         self.low, self.high = ((bound - self.offset) / self.unit for bound in _value_bounds(episodes, gamma))
         self.values = Values(spec, model, scales)
         self.target = frozen_copy(self.values)
-        outputs = spec.actions.size * (1 if spec.discrete else 2)  # logits, or a Gaussian's means and log stds
-        self.behavior_policy = mlp(self.values.encoder.output_size, model.head_sizes[:1], outputs)
+        self.behavior_policy = BehaviorModel(self.values.encoder.output_size, spec, model, scales.action_variance)
         self.to(device)
         self.optimizer = adam([(self.values, LEARNING_RATE), (self.behavior_policy, LEARNING_RATE)])
         self.update = Traced(self._update, device.type == "cpu" and not MEMORIES.plugin_of(model.name))
@@ -86,26 +86,21 @@ class FQE(nn.Module):
         losses = {
             "policy": masked_mean(errors.mean(0), batch.mask),
             "behavior": 0.1 * td_loss(self.values.behavior(features), behavior_target, baseline),
-            "cloning": masked_mean(self._negative_log_likelihood(features.detach(), batch.actions)[0], batch.mask),
+            "cloning": self.behavior_policy.loss(self.behavior_policy(features), batch),
         }
         gradient_step(self.optimizer, losses)
         polyak_update(self.target, self.values, TAU)
+        self.behavior_policy.record(losses["cloning"])
 
     def out_of_distribution_share(self, batch: Batch, chosen: Tensor) -> Tensor:
         """The fraction of the batch's steps where the behaviour policy would rarely take the policy's action."""
-        rare = self._negative_log_likelihood(self.values.encoder.encode(batch)[:, :-1], chosen[:, :-1])[1]
-        return masked_mean(rare.float(), batch.mask)
-
-    def _negative_log_likelihood(self, features: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Both `[B, T]`: the negative log-likelihood of `actions` under the behaviour, and whether they are rare."""
-        output = self.behavior_policy(features)
+        predicted, chosen = self.behavior_policy(self.values.encoder.encode(batch)[:, :-1]), chosen[:, :-1]
         if self.spec.discrete:
-            choices = self.spec.choices
-            scores = torch.cat([branch.log_softmax(-1) for branch in choices.split(output)], -1)
-            log_prob = torch.stack(choices.scores_at(scores, actions))
-            max_log_prob = torch.stack([branch.amax(-1) for branch in choices.split(scores)])
-            return -log_prob.sum(0), ((log_prob - max_log_prob).exp() < RARE_RATIO).any(0)
-        mean, raw_std = output.chunk(2, -1)
-        log_std = MIN_LOG_STD * raw_std.sigmoid()
-        distance = ((actions - mean) / log_std.exp()).square().mean(-1)
-        return distance / 2 + log_std.mean(-1), distance > RARE_STDS**2
+            branches = zip(
+                self.spec.choices.split(predicted), self.spec.choices.scores_at(predicted, chosen), strict=True
+            )
+            rare = torch.stack([(own - logits.amax(-1)).exp() < RARE_RATIO for logits, own in branches]).any(0)
+        else:
+            noise = self.behavior_policy.noise().clamp(min=MIN_NOISE)
+            rare = ((chosen - predicted) / noise).square().mean(-1) > RARE_STDS**2
+        return masked_mean(rare.float(), batch.mask)

@@ -36,6 +36,8 @@ class Handler(BaseHTTPRequestHandler):
                 for name, content in server.files.items()
             ]
             body = json.dumps(tree).encode()
+        if self.headers.get("Authorization") == "Bearer hf_expired":
+            return self.send_error(401)
         if server.busy:
             self.send_response(server.busy.pop(0))
             self.send_header("Retry-After", server.retry_after)
@@ -91,13 +93,27 @@ def train_cheetah(**variables):
     return run_forked("-m", "rrl", "train", *arguments, **variables)
 
 
-def test_the_minari_preset_runs_from_download_to_evaluation_and_repairs_a_truncated_copy(server):
+def serve_cheetah(server):
+    """Returns the folder that the set is downloaded to."""
     env = gym.make("HalfCheetah-v5", max_episode_steps=30)
     folder = write_minari("mujoco/halfcheetah/medium-v0", env, play(env, 2))
     server.files |= {f"halfcheetah/medium-v0/data/{file.name}": file.read_bytes() for file in folder.iterdir()}
     shutil.rmtree("minari")
     Path("MUJOCO_LOG.TXT").unlink(missing_ok=True)
+    return folder
 
+
+def test_an_expired_token_does_not_hide_a_public_set_and_is_named_for_any_other(server):
+    serve_cheetah(server)
+    hub = {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": server.url, "HF_TOKEN": "hf_expired"}
+    done = run_forked("-m", "rrl", "train", "env.dataset=private/arm/mine-v0", **hub)
+    assert done.returncode == 2 and "refuses your Hugging Face token" in done.stderr and "hf_exp" not in done.stderr
+    done = train_cheetah(**hub)
+    assert done.returncode == 0 and "needs none" in done.stderr, done.stderr
+
+
+def test_the_minari_preset_runs_from_download_to_evaluation_and_repairs_a_truncated_copy(server):
+    folder = serve_cheetah(server)
     for name in ("mujoco/halfcheetah/medum-v0", "mujoko/halfcheetah/medium-v0"):
         done = run_forked("-m", "rrl", "train", f"env.dataset={name}", HF_HUB_OFFLINE="0", HF_ENDPOINT=server.url)
         assert done.returncode == 2 and f"{name} does not exist" in done.stderr and "network" not in done.stderr

@@ -1,0 +1,110 @@
+"""Keeps an actor within a radius of the behaviour policy, which the data sets. docs/cql.md gives the method."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rrl.algos.common.behavior import BehaviorModel
+from rrl.algos.common.config import EnsembleConfig, OfflineConfig
+from rrl.algos.common.learner import Learner
+from rrl.algos.common.optim import frozen_copy
+from rrl.config import Config, ModelConfig, TaskInfo, setting
+from rrl.data import Batch, Scalars, Scales, Spec
+from rrl.losses import masked_mean, masked_mse
+from rrl.losses.trust_region import bounded_gradient, trust_radius
+from rrl.nn import Actor, Critic, encode
+
+IMITATION_PER_ENTRY = 0.4  # the default `algo.imitation`, for each entry of the action
+MAX_DROPOUT, SCARCE_STEPS = 0.3, 400  # for a log with at most this many steps for each number in a step
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrustRegionConfig(OfflineConfig, EnsembleConfig):
+    imitation: float = setting(auto=True, at_least=0)  # twice the default halves the radius; 0 removes the limit
+    history_dropout: float = setting(auto=True, if_absent=0.0, added=True, at_least=0, below=1)
+
+    def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        dropout = 0.0
+        if task.logged_steps and not (task.discrete or config.is_online):
+            dropout = round(MAX_DROPOUT * min(1, SCARCE_STEPS * task.size / task.logged_steps), 2)
+        return super().auto(task, config) | {"algo.imitation": default_imitation(task), "algo.history_dropout": dropout}
+
+    def stronger_imitation(self, task: TaskInfo) -> str:
+        return f"algo.imitation={5 * self.imitation or default_imitation(task):g}"
+
+
+def default_imitation(task: TaskInfo) -> float:
+    return round(IMITATION_PER_ENTRY * (1 if task.discrete else task.action_size), 6)
+
+
+ConfigType = TypeVar("ConfigType", bound=TrustRegionConfig)
+
+
+class TrustRegionLearner(Learner[ConfigType]):
+    """An actor and a critic for continuous actions, with the model of the behaviour that the actor is kept near."""
+
+    from_history: Tensor  # [F] bool
+
+    def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: ConfigType) -> None:
+        super().__init__(spec, scales, config)
+        self.actor, self.critic = Actor(spec, model, scales), Critic(spec, model, scales, config.num_critics)
+        self.target = frozen_copy(self.critic)
+        self.behavior = BehaviorModel(self.actor.encoder.output_size, spec, model, scales.action_variance)
+        self.register_buffer("from_history", self.actor.encoder.history_features(), persistent=False)
+
+    def learning_rates(self) -> list[tuple[nn.Module, float]]:
+        actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
+        actor, critic = self.actor.learning_rates(actor_lr, scale), self.critic.learning_rates(critic_lr, scale)
+        return [*actor, *critic, (self.behavior, critic_lr)]
+
+    def after_step(self, metrics: Scalars) -> None:
+        if "behavior_loss" in metrics:
+            self.behavior.record(metrics["behavior_loss"])
+
+    def features(self, batch: Batch, *others: Actor) -> list[Tensor]:
+        """The features `[B, T+1, F]` of the actor, the critic, its target, and any `others`.
+
+        In a small log the history identifies each step, so the heads would learn its noise by heart. Dropout on the
+        features that come from earlier steps prevents that. Targets and held-out losses get none.
+        """
+        found, rate = encode(batch, self.actor, self.critic, self.target, *others), self.config.history_dropout
+        if rate and torch.is_grad_enabled():
+            found[:2] = [
+                it * torch.where(self.from_history, (torch.rand_like(it) >= rate) / (1 - rate), 1) for it in found[:2]
+            ]
+        return found
+
+    def constrained_losses(
+        self, batch: Batch, history: Tensor, actions: Tensor, greedy: Tensor, predicted: Tensor
+    ) -> tuple[Scalars, Scalars]:
+        """The actor's terms and their metrics. `history` `[critics, B, T, W]` is the critic's projection.
+
+        Q is raised at `actions`, and the `greedy` ones are drawn to the log. `predicted` are the behaviour model's.
+        All three are `[B, T, A]`. Where the two gradients cancel, no greedy action has moved further than the radius.
+        """
+        config, mask, noise, size = self.config, batch.mask, self.behavior.noise(), self.spec.actions.size
+        unexplained = self.behavior.unexplained(self.scales.action_variance)
+        radius = trust_radius(self.scales.reward_headroom, unexplained) * IMITATION_PER_ENTRY * size / config.imitation
+        with torch.enable_grad():  # held-out losses are computed with gradients off
+            points = actions.detach()[:, :, None].requires_grad_()
+            value = self.critic.head.score(history, points, frozen=True).amin(0)  # [B, T, 1]
+            gradient = torch.autograd.grad(value.sum(), points)[0].squeeze(2)
+        reward_std = config.reward_scale * (1 if config.standardize_rewards else self.scales.reward_std)
+        direction = bounded_gradient(gradient * (noise / reward_std))
+        weight = size**0.5 / (2 * radius * noise)
+        losses = {
+            "actor_loss": -masked_mean((direction * actions).sum(-1), mask),
+            "imitation_loss": weight * masked_mse(greedy, batch.actions, mask),
+        }
+        distance = masked_mse(greedy.detach(), predicted.detach(), mask) / noise**2
+        metrics = {"imitation_weight": weight, "radius": radius, "squared_distance": distance}
+        return losses, metrics | {"unexplained": unexplained}
+
+    def result(self, logged: Mapping[str, float]) -> dict[str, Any]:
+        if "radius" not in logged:
+            return {}
+        found = {"distance": logged["squared_distance"] ** 0.5, "headroom": self.scales.reward_headroom}
+        return {"trust_region": found | {name: logged[name] for name in ("radius", "unexplained")}}
