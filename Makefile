@@ -6,6 +6,9 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
+# TORCH=cpu, or another of PyTorch's builds such as cu126, replaces the default one with its 3 GB of CUDA libraries.
+TORCH_INDEX = https://download.pytorch.org/whl/$(TORCH)
+INSTALL_TORCH = $(if $(TORCH),$(BIN)/python -m pip install --index-url $(TORCH_INDEX) $(shell grep '^torch==' constraints.txt))
 
 .PHONY: demo demo-plant install test test-seeds test-slow lint peers bench results gpu
 
@@ -67,9 +70,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL_TORCH)
 	$(INSTALL) .
 	touch $@
 
 $(VENV)/.all: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL_TORCH)
 	$(INSTALL) '.[all,dev]'
 	touch $@ $(VENV)/.base

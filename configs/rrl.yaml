@@ -49,7 +49,7 @@ env:
   time_format: null # a strptime pattern, for dates that are ambiguous
   action_type: null # discrete or continuous, where the file is ambiguous
   d4rl_scale: null # halfcheetah, hopper or walker2d: report D4RL's normalised score
-  light: false # if two observations determine the state: use a small task's memory and batch, for twice the speed
+  light: false # if two observations determine the state: use a small task's memory and batch, for speed
   num_envs: 4 # simulators that collect experience, online and in rrl collect
   vectorization: sync # sync, or async: each simulator in its own process
 
@@ -65,7 +65,7 @@ train:
   burn_in: null # auto: steps before those, which only warm up the recurrent hidden state
   memory_steps: null # how far back the history helps, if known; model=auto measures it, and short slices get a warning
   augment: null # offline, each slice's images are shifted by a few pixels, unless this is false
-  threads: null # CPU threads; null is 1 for small tasks, else half the cores, up to 4
+  threads: null # CPU threads; null is 1 to 4 by the task's size, and at most half the cores
   precision: auto # float32 or bfloat16; auto uses bfloat16 for wide networks on a CPU that supports it
   trace: true # on the CPU, run the kernels of an update without Python; the result is the same
   cuda_graph: false # replay each update as one CUDA graph; untested on GPUs

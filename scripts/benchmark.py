@@ -92,6 +92,7 @@ def settings(data: Path, name: str, penalty: str) -> list[str]:
         f"model.head_sizes={work.head}",
         *batch,
         f"algo.penalty={penalty}",
+        "algo.num_repeat_actions=10",  # as the peers have it
         "eval.episodes=0",
     ]
 

@@ -13,7 +13,7 @@ from io import StringIO
 import numpy as np
 from matplotlib.figure import Figure
 
-from harness import WIDE_CHEETAH, show
+from harness import show
 from rrl.cli import main
 
 # The settings, and for each model the updates after which its policy is judged.
@@ -22,7 +22,10 @@ TASKS = {
         ["env=pendulum-mixed", "env.observe=positions", "eval.episodes=100", "algo.actor_lr=1e-3"],
         {"lstm": [1, 100, 200, 300, 400, 600, 900, 2500], "mlp": [1000]},
     ),
-    "halfcheetah": ([*WIDE_CHEETAH, "eval.episodes=10"], {"lstm": [100, 1000, 1300, 1600, 2000, 4000]}),
+    "halfcheetah": (
+        ["env=halfcheetah-medium-local", "eval.episodes=10", "algo.actor_lr=3e-4", "algo.gamma=0.99"],
+        {"lstm": [100, 1000, 1300, 1600, 2000, 4000]},
+    ),
 }
 
 

@@ -19,13 +19,6 @@ from rrl.play.player import episode_seeds
 
 SCRIPTS = Path(__file__).resolve().parent
 RRL = "import sys, rrl.cli, workloads; status = rrl.cli.main(); print(workloads.peak_mb()); sys.exit(status)"
-WIDE_CHEETAH = [  # as the published timings and estimates have it
-    "env=halfcheetah-medium-local",
-    "model.hidden_size=128",
-    "train.batch_size=64",
-    "algo.actor_lr=3e-4",
-    "algo.imitation=0.4",
-]
 
 
 def train(*overrides: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The data that rehearses the public MuJoCo sets: a strong HalfCheetah policy's, and a half-trained Hopper's.
 
-python scripts/rehearsal.py                 # records the sets, as scripts/results.py does when it needs them
+python scripts/rehearsal.py                 # records the sets, as other scripts do when they need them
 python scripts/rehearsal.py POLICY FOLDER   # trains a policy again, to replace scripts/studies/POLICY.pt
 
 The shipped files define the sets, so other weights need new versions in their ids.
@@ -21,7 +21,7 @@ from rrl.workflows.inputs import LOCAL_ENVS
 
 SAC = """
 algo=sac seed=0 device=cpu train.threads=1 model=mlp model.num_layers=0 train.seq_len=1 train.burn_in=0
-algo.n_step=1 env.num_envs=8 online.steps_per_update=4
+algo.n_step=1 algo.tau=0.01 model.head_sizes=[256,256] env.num_envs=8 online.steps_per_update=4
 """
 FIRST = "algo.actor_lr=1e-3 algo.critic_lr=1e-3 online.warmup=10000"
 CHEETAH = "env=halfcheetah train.batch_size=256 algo.gamma=0.98 online.replay_size=100000"

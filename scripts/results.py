@@ -19,7 +19,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from harness import peer_on_pendulum
-from rehearsal import record_sets
 from rrl.cli import main
 from rrl.core.storage import write_text
 from rrl.data.sources.load import load_dataset
@@ -35,20 +34,8 @@ DATA_NAMES = {  # by how `env.dataset` ends
     "expert_pendulum.npz": "One deterministic expert",
     "times-1000.npz": "Rewards × 1,000",  # noqa: RUF001
     "plus-100.npz": "Rewards + 100",
-    "medium-local-v0": "`halfcheetah-medium-local`",
-    "halfcheetah/sampled-v0": "A strong policy, sampled",
-    "halfcheetah/greedy-v0": "A strong policy, greedy",
-    "hopper/sampled-v0": "A half-trained Hopper, sampled",
 }
 BASELINES = ("`bc`", "`mlp`")  # their columns come first
-CHANGES = {
-    "model.differences": False,
-    "model.previous_action": True,
-    "algo.memory_lr_scale": 0.1,
-    "train.seq_len": 2,
-    "train.burn_in": 0,
-    "algo.imitation": 0,
-}
 
 
 def data_name(settings: dict) -> str:
@@ -65,11 +52,6 @@ def model_name(settings: dict) -> str:
     return f"`{settings['model.name']}`"
 
 
-def change_name(settings: dict) -> str:
-    changed = (f"`{key}={json.dumps(value)}`" for key, value in CHANGES.items() if settings[key] == value)
-    return next(changed, "The defaults")
-
-
 def task_name(settings: dict) -> str:
     return f"`{settings['env.dataset'].removeprefix('rrl/popgym/').removesuffix('-random-v0')}`"
 
@@ -82,7 +64,6 @@ class Study(NamedTuple):
     column: Callable[[dict], str]
     row: Callable[[dict], str] = data_name
     variants: tuple[str, ...] = ()  # each is an override, with which the sweep runs again
-    recorded: str | None = None  # the start of the ids of the sets that it needs from rehearsal.py
     digits: int | None = None  # after the decimal point
 
 
@@ -91,11 +72,6 @@ STUDIES = {
     "rewards": Study(algo_name),
     "models": Study(algo_name, model_name, ("sweep=sees_all",)),
     "popgym": Study(learner_name, task_name, digits=2),
-    "ablations": Study(data_name, change_name, tuple(f"{key}={value}" for key, value in CHANGES.items())),
-    "halfcheetah": Study(algo_name),
-    "rehearsal": Study(algo_name, recorded="rehearsal/halfcheetah"),
-    "long": Study(algo_name, recorded="rehearsal/halfcheetah"),
-    "hopper": Study(algo_name, recorded="rehearsal/hopper"),
 }
 
 
@@ -128,14 +104,12 @@ def cells(name: str) -> dict[tuple[str, str], Group]:
 
 def table(groups: dict[tuple[str, str], Group], digits: int | None) -> Iterator[str]:
     columns = sorted({column for _, column in groups}, key=lambda name: (name not in BASELINES, name))
-    by_data = set(columns) <= set(DATA_NAMES.values())  # a row then has no one data set
-    headings = columns if by_data else ["Data's return", *columns]
-    yield f"| | {' | '.join(headings)} |"
-    yield "|---" * (1 + len(headings)) + "|"
+    yield f"| | Data's return | {' | '.join(columns)} |"
+    yield "|---" * (2 + len(columns)) + "|"
     for row, data_return in {row: group.data_return for (row, _), group in groups.items()}.items():
         found = (groups.get((row, column)) for column in columns)
         texts = [figure(group.values("return_mean"), digits) if group else "not run" for group in found]
-        yield f"| {' | '.join([row, *([] if by_data else [format_number(round(data_return, digits))]), *texts])} |"
+        yield f"| {' | '.join([row, format_number(round(data_return, digits)), *texts])} |"
 
 
 def figure(returns: list[float], digits: int | None = None) -> str:
@@ -173,8 +147,6 @@ def draw(groups: dict[tuple[str, str], Group]) -> None:
 
 def study_table(name: str, train: bool) -> Iterator[str]:
     command = ["train", "-m", "--config-dir", "scripts/studies", f"sweep={name}", f"out={RUNS / name}"]
-    if train and (prefix := STUDIES[name].recorded):
-        record_sets(prefix)
     for variant in ([], *([override] for override in STUDIES[name].variants)) if train else ():
         if status := main([*command, *variant]):
             sys.exit(status)
@@ -183,9 +155,8 @@ def study_table(name: str, train: bool) -> Iterator[str]:
     return table(groups, STUDIES[name].digits)
 
 
-def publish(name: str, train: bool) -> None:
+def write_table(name: str, lines: list[str]) -> None:
     """A study with no finished run leaves its table as it is."""
-    lines = list(d3rlpy_table(train) if name == "d3rlpy" else study_table(name, train))
     between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     if len(lines) > 2:
         PAGE.write_text(between.sub("\n".join(["", *lines, "", ""]), PAGE.read_text(), count=1))
@@ -202,4 +173,5 @@ if __name__ == "__main__":
     os.chdir(Path(__file__).resolve().parent.parent)
     prepare_data()
     for name in arguments.studies or names:
-        publish(name, train=not arguments.no_training)
+        train = not arguments.no_training
+        write_table(name, list(d3rlpy_table(train) if name == "d3rlpy" else study_table(name, train)))

@@ -9,7 +9,7 @@ import argparse
 from statistics import median
 from typing import NamedTuple
 
-from harness import WIDE_CHEETAH, peer_on_pendulum, show, train
+from harness import peer_on_pendulum, show, train
 
 
 class Task(NamedTuple):
@@ -22,9 +22,9 @@ class Task(NamedTuple):
 
 TASKS = {
     "pendulum": Task(["env=pendulum-mixed", "env.observe=positions", "algo.actor_lr=1e-3"], -200, 3000, 250, 50),
-    "halfcheetah": Task(WIDE_CHEETAH, 4814, 5000, 500, 20),  # the data's return
+    "halfcheetah": Task(["env=halfcheetah-medium-local"], 4814, 5000, 500, 20),  # the data's return
 }
-COMMON = ["eval.num_envs=50", "algo.average_policy=false"]  # TorchRL has no such average
+COMMON = ["eval.num_envs=50", "algo.average_policy=false", "algo.num_repeat_actions=10"]  # as TorchRL has them
 TURNS, TIMED_UPDATES = 3, 100
 
 

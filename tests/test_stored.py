@@ -11,10 +11,11 @@ from numpy.testing import assert_allclose
 
 import rrl
 from helpers import metrics_of, result_of
+from rrl.runs import RunFolder
 
 STORED = Path(__file__).parent / "stored"
 RUNS = ["v1-continuous", "v1-discrete", "v2-online-continuous", "v2-online-parts", "v3-fqe"]
-RUNS += ["v3-bc", "v3-iql", "v3-td3_bc", "v3-cql-averaged"]
+RUNS += ["v3-bc", "v3-iql", "v3-td3_bc", "v3-cql-averaged", "v5-trust-region"]
 each_run = pytest.mark.parametrize("name", RUNS)
 
 
@@ -82,3 +83,11 @@ def test_a_stored_run_on_a_task_file_takes_raw_readings_and_resumes(rrl_command)
         action, carry = policy.act(reading, carry)
         assert_allclose(action, recorded, atol=1e-4)
     assert rrl_command("resume", "run=run", "env.dataset=run/tank.csv", "train.steps=9")[0] == 0
+
+
+@pytest.mark.parametrize("name", ["v3-cql-averaged", "v3-iql", "v3-td3_bc"])
+def test_the_behaviour_models_error_survives_its_renaming(name, rrl_command):
+    shutil.copytree(STORED / name, "run")
+    before = RunFolder("run").load_checkpoint()["learner"]["behavior_error"]
+    assert rrl_command("resume", "run=run", "env.dataset=run/data.hdf5")[0] == 0
+    assert RunFolder("run").load_checkpoint()["learner"]["behavior.error"] == before

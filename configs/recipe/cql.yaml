@@ -16,6 +16,7 @@ algo:
   actor_lr: 3.0e-5
   critic_lr: 3.0e-4
   penalty: exact
+  num_repeat_actions: 10
   penalty_weight: 10.0
   imitation: 0.0
   initial_temperature: 1.0

@@ -7,6 +7,6 @@ defaults:
 hydra:
   sweeper:
     params:
-      env: glob(*-v2)
+      env: glob(*-medium*-v2)
       algo: bc,cql,iql,td3_bc
       seed: 0,1,2

@@ -20,6 +20,7 @@ from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_n
 from rrl.nn import greedy_action, sample_actions
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
+CANDIDATES = {"exact": 10, "sampled": 4}  # from each proposal: the paper's number, and one that learns as well
 CONTINUOUS_PENALTY, DISCRETE_PENALTY = 0.03, 1.0  # the default weights
 DETERMINISTIC_ERROR = 0.01  # a behaviour that is predicted with a smaller mean squared error is nearly deterministic
 MAX_RADIUS = 0.5  # of the box around a logged action that the penalty then counts as logged, in units of ±1
@@ -31,7 +32,9 @@ class CQLConfig(TrustRegionConfig):
     lagrange_threshold: float | None = None  # if set, a learned factor on the weight steers the penalty to this value
     # The rest, and actor_lr, imitation, history_dropout and num_critics, apply to continuous actions only.
     penalty: str = setting("sampled", choices=("exact", "sampled"))  # the same gradient on average, for less work
-    num_repeat_actions: int = setting(10, above=0, head_rows_each=3)  # candidates from each of the three proposals
+    num_repeat_actions: int = setting(
+        auto=True, above=0, head_rows_each=3
+    )  # candidates from each of the three proposals
     initial_temperature: float = setting(0.1, at_least=1e-6, at_most=1e6, added=True)  # of the entropy bonus
     backup_entropy: bool = setting(False, added=True)  # add the next step's entropy bonus to the TD target, as SAC does
     average_policy: bool = setting(True, if_absent=False)  # save a running average of the actor's weights
@@ -41,12 +44,12 @@ class CQLConfig(TrustRegionConfig):
             raise UserError("algo.lagrange_threshold scales algo.penalty_weight, which must then be above 0.")
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        values = super().auto(task, config)
+        values = super().auto(task, config) | {"algo.num_repeat_actions": CANDIDATES[self.penalty]}
         if not task.discrete:
             return values | {"algo.penalty_weight": CONTINUOUS_PENALTY}
         keys = ["actor_lr", "imitation", "history_dropout", "penalty", "num_repeat_actions", "average_policy"]
         keys += ["initial_temperature", "backup_entropy"]
-        self.require_continuous_for(keys, values, {"imitation": 0, "penalty": "exact"})
+        self.require_continuous_for(keys, values, {"imitation": 0, "penalty": "exact", "num_repeat_actions": 10})
         # Batches of whole episodes are large enough for the usual learning rate.
         lower_rate = {"algo.critic_lr": 3e-4} if config.train.slice_steps else {}
         return values | {"algo.penalty_weight": DISCRETE_PENALTY} | lower_rate

@@ -45,7 +45,8 @@ ADDED_KEYS: tuple[str, ...] = (
     "train.augment",
 )
 ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value", "world.")
-EARLIER_DEFAULTS = {"algo.gamma": 0.99, "env.light": True}  # the second, in two HalfCheetah presets
+# Run folders before version 4 had these, the last in two HalfCheetah presets only.
+EARLIER_DEFAULTS = {"algo.gamma": 0.99, "algo.num_repeat_actions": 10, "env.light": True}
 
 
 def key_of(argument: str) -> str:
@@ -168,7 +169,7 @@ class Planner:
     def _digest_before_version_4(self, flat: Settings) -> str | None:
         """That of the same job in a run folder of an earlier version, which had `EARLIER_DEFAULTS`."""
         unset = [key for key in EARLIER_DEFAULTS if key in flat and (flat[key] is None or flat[key] is False)]
-        for keys in (keys for count in (1, 2) for keys in itertools.combinations(unset, count)):
+        for keys in (keys for count in range(len(unset), 0, -1) for keys in itertools.combinations(unset, count)):
             digest = _digest(flat | {key: EARLIER_DEFAULTS[key] for key in keys})
             if digest in self.known and (folder := RunFolder(self.known[digest])).status():
                 result = folder.read_result()

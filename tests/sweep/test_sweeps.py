@@ -1,5 +1,6 @@
 """What a sweep decides. Its jobs run in the test's process; test_launchers.py has real ones."""
 
+import json
 import shlex
 import shutil
 import signal
@@ -226,3 +227,15 @@ def test_a_failed_trial_does_not_end_a_search(rrl_command):
     assert rrl_command("train", "-m", *pendulum(*search, "out=sweep"))[0] == 1
     gammas = [config_of(job)["algo"]["gamma"] for job in jobs_of("sweep")]
     assert len(gammas) == 9 and statuses("sweep") == ["failed" if gamma > 1 else "finished" for gamma in gammas]
+
+
+@pytest.mark.parametrize(("version", "jobs_run"), [(3, 1), (4, 2)])
+def test_a_job_from_before_version_4_is_found_under_the_defaults_that_it_had(version, jobs_run, inline_jobs):
+    earlier = "env: {light: true}\nalgo: {gamma: 0.99, num_repeat_actions: 10}"
+    Path("old/env").mkdir(parents=True)
+    Path("old/env/pendulum.yaml").write_text(f"# @package _global_\n{earlier}")
+    command = ["-m", *pendulum("out=sweep")]
+    (job,) = jobs_of(rrl.train([*command, "--config-dir", "old", "env=pendulum"]))
+    (job / "result.json").write_text(json.dumps(result_of(job) | {"format_version": version}))
+    rrl.train(command)
+    assert len(inline_jobs) == jobs_run

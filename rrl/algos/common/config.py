@@ -44,7 +44,7 @@ class CriticConfig(AlgoConfig):
     reward_scale: float = setting(0.3, above=0)  # and then multiply them by this
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        own = {"algo.critic_lr": task.by_size(1e-3, 1e-3, 3e-4), "algo.tau": task.by_size(0.02, 0.02, 0.01)}
+        own = {"algo.critic_lr": task.by_size(1e-3, 3e-4, 3e-4), "algo.tau": task.by_size(0.02, 0.01, 0.01)}
         return super().auto(task, config) | own
 
 

@@ -27,10 +27,12 @@ class TrustRegionConfig(OfflineConfig, EnsembleConfig):
     history_dropout: float = setting(auto=True, if_absent=0.0, added=True, at_least=0, below=1)
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
-        dropout = 0.0
-        if task.logged_steps and not (task.discrete or config.is_online):
-            dropout = round(MAX_DROPOUT * min(1, SCARCE_STEPS * task.size / task.logged_steps), 2)
-        return super().auto(task, config) | {"algo.imitation": default_imitation(task), "algo.history_dropout": dropout}
+        own = {"algo.imitation": default_imitation(task), "algo.history_dropout": 0.0}
+        if not (task.discrete or config.is_online):
+            scarcity = min(1, SCARCE_STEPS * task.size / task.logged_steps) if task.logged_steps else 0
+            own["algo.history_dropout"] = round(MAX_DROPOUT * scarcity, 2)
+            own |= {"algo.critic_lr": task.by_size(1e-3, 1e-3, 3e-4), "algo.tau": task.by_size(0.02, 0.02, 0.01)}
+        return super().auto(task, config) | own
 
     def stronger_imitation(self, task: TaskInfo) -> str:
         return f"algo.imitation={5 * self.imitation or default_imitation(task):g}"
