@@ -98,9 +98,10 @@ def _headroom(episodes: Episodes) -> float:
     starts = np.random.default_rng(0).choice(steps, min(steps, STRETCHES), replace=False)
     episode = np.searchsorted(ends, starts)
     length = min(STRETCH_STEPS, int(np.median(episodes.lengths[episode])))
-    rows, last = starts[:, None] + np.arange(length), ends[episode, None]
-    is_known = episodes.ends_terminated[episode] | (rows[:, -1] <= last[:, 0])
-    means = (episodes.rewards[np.minimum(rows, last)] * (rows <= last)).mean(1, np.float64)[is_known]
+    last, totals = ends[episode], np.zeros(len(starts))
+    for offset in range(length):
+        totals += episodes.rewards[np.minimum(starts + offset, last)] * (starts + offset <= last)
+    means = totals[episodes.ends_terminated[episode] | (starts + length - 1 <= last)] / length
     return float(np.ptp(np.percentile(means, [50, 95]))) if len(means) else 0.0
 
 

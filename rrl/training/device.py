@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rrl.config.sizes import count_by_size
-from rrl.core import UserError, first_line, print_note, require
+from rrl.core import UserError, print_note, require
 from rrl.nn.seeding import seeded
 from rrl.training import ranks
 
@@ -55,8 +55,9 @@ def _find_gpus() -> tuple[int, str | None]:
             return torch.cuda.device_count(), None
     if not caught:
         return 0, None
-    if not (driver := re.search(r"driver .* too old \(found version (\d+)\)", str(caught[0].message))):
-        return 0, f"CUDA failed to start ({first_line(caught[0].message)})."
+    warning = " ".join(str(caught[0].message).split())
+    if not (driver := re.search(r"driver .* too old \(found version (\d+)\)", warning)):
+        return 0, f"CUDA failed to start ({warning})."
     supported = int(driver[1]) // 1000, int(driver[1]) % 1000 // 10
     problem = "the NVIDIA driver supports CUDA {}.{}".format(*supported)
     problem += f", and torch {torch.__version__} was built for CUDA {torch.version.cuda}. Update the driver"
@@ -112,9 +113,9 @@ def keep_freed_memory() -> None:
 @contextmanager
 def true_float32() -> Iterator[None]:
     """By default cuDNN rounds the inputs of recurrent layers and convolutions to TF32, with a mantissa of 10 bits."""
-    backends: list[Any] = [torch.backends.cudnn.rnn, torch.backends.cudnn.conv, torch.backends.cuda.matmul]
+    cudnn: Any = torch.backends.cudnn
     with ExitStack() as stack:
-        for backend in backends:
+        for backend in (cudnn.rnn, cudnn.conv, torch.backends.cuda.matmul):
             stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
             backend.fp32_precision = "ieee"
         yield

@@ -59,7 +59,7 @@ def update_on_ranks(learner: Learner, update: Callable[[Batch], Scalars], batch:
 def can_trace(learner: Learner, config: Config, device: torch.device) -> bool:
     """A subclass or a plug-in's memory may keep state in Python, which a replay would not see."""
     is_safe = vars(type(learner)).get("traceable", False) and not MEMORIES.plugin_of(config.model.name)
-    return is_safe and not config.algo.has_schedule and device.type == "cpu" and ranks.count() == 1
+    return is_safe and not learner.config.has_schedule and device.type == "cpu" and ranks.count() == 1
 
 
 class GraphedUpdate:

@@ -15,7 +15,7 @@ from rrl.config.resolve import require_training_source, resolve, with_step_budge
 from rrl.core import UserError, print_note, require
 from rrl.data import Dataset, Scales, Spec, measure_ranges, measure_scales
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
-from rrl.data.sources import absolute_name, d4rl, stored_bytes
+from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, d4rl, stored_bytes
 from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import require_method_usable
 from rrl.registry import choices
@@ -71,7 +71,8 @@ def preview(given: Settings, typed: dict[str, Any]) -> Settings:
 def _resolve_with_no_download(config: Config, typed: dict[str, Any]) -> Config:
     name, cpu = config.env.dataset, torch.device("cpu")
     require(name or config.env.id, "Name the task to see them: env=PRESET, or env.dataset=FILE.")
-    if not name or stored_bytes(name) or name.startswith("rrl/") or Path(absolute_name(name)).is_absolute():
+    is_quick_to_make = str(name).startswith("rrl/") and name != HALFCHEETAH_LOCAL
+    if not name or is_quick_to_make or stored_bytes(name) or Path(absolute_name(name)).is_absolute():
         return _prepare(config, typed, cpu)[0]
     require(env := optional_simulator(config.env), f"{name} is not on this machine.")
     print_note(f"{name} is not on this machine. These values are for a large data set.")

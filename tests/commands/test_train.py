@@ -236,7 +236,11 @@ def test_a_users_configs_are_found_checked_and_win_over_built_ins(rrl_command):
     flags = ["--config-dir", "mine", "--cfg", "job"]
     config = printed_config(rrl_command, "env=plant", *flags, "algo=careful", "+experiment=long", "env.kwargs.x=1")
     assert (config["env"]["dataset"], config["env"]["kwargs"]) == ("plant.h5", {"g": 5, "x": 1})
-    assert (config["algo"]["penalty_weight"], config["algo"]["gamma"], config["train"]["seq_len"]) == (9, 0.99, 64)
+    assert (config["algo"]["penalty_weight"], config["algo"]["reward_scale"], config["train"]["seq_len"]) == (
+        9,
+        0.3,
+        64,
+    )
     assert printed_config(rrl_command, "env=pendulum-mixed", *flags)["env"]["dataset"] == "mine.h5"
     assert "Did you mean algo.penalty_weight?" in rrl_command("train", "algo=typo", *flags)[2]
 
