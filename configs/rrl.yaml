@@ -8,8 +8,8 @@ defaults:
   - logger: local
   - optional hydra_defaults/launcher@hydra.launcher: null # these two follow a sweep's launcher and sweeper
   - optional hydra_defaults/sweeper@hydra.sweeper: null
-  - learner: null # an algorithm and a memory under one name, for a sweep that does not cross the two
   - recipe: null # an algorithm with its published networks and settings
+  - learner: null # an algorithm and a memory under one name, for a sweep that does not cross the two
   - optional recipe/single_steps@_global_: ${recipe}_${model} # the batch of a recipe that is given no memory
   - sweep: null
 

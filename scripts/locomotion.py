@@ -70,6 +70,7 @@ def jobs() -> Iterator[tuple[str, str, int]]:
     """(data, learner, seed)"""
     yield from ((data, learner, 0) for data in DATA for learner in ("cql", "bc"))
     yield from ((data, "cql", seed) for data in ("positions", "medium", "cheetah") for seed in (1, 2))
+    yield from (("hopper", learner, seed) for learner in ("cql", "bc") for seed in (1, 2))  # the closest comparison
     yield from ((data, "td3_bc", 0) for data in ("cheetah", "walker", "expert"))
     yield from ((data, name, 0) for data in ("cheetah", "walker") for name in ABLATIONS)
     yield from (("cheetah", name, 0) for name in RECIPES)

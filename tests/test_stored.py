@@ -91,3 +91,6 @@ def test_the_behaviour_models_error_survives_its_renaming(name, rrl_command):
     before = RunFolder("run").load_checkpoint()["learner"]["behavior_error"]
     assert rrl_command("resume", "run=run", "env.dataset=run/data.hdf5")[0] == 0
     assert RunFolder("run").load_checkpoint()["learner"]["behavior.error"] == before
+    assert (
+        RunFolder("run").load_checkpoint()["scales"]["reward_headroom"] > 0 and result_of("run")["first_version"] == 3
+    )

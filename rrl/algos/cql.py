@@ -40,6 +40,7 @@ class CQLConfig(TrustRegionConfig):
     average_policy: bool = setting(True, if_absent=False)  # save a running average of the actor's weights
 
     def check(self, train: TrainConfig) -> None:
+        super().check(train)
         if self.lagrange_threshold is not None and self.penalty_weight == 0:
             raise UserError("algo.lagrange_threshold scales algo.penalty_weight, which must then be above 0.")
 

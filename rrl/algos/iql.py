@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 
 from rrl.algos.common import BehaviorModel, EnsembleConfig, Learner, OfflineConfig, register_algorithm
+from rrl.algos.common.behavior import unexplained_share
 from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
-from rrl.core import require
+from rrl.core import UserError
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import cloning_losses, cross_entropy, expectile_loss, masked_mean, td_loss, td_target
 from rrl.nn import Actor, Critic, QNetwork, action_std, encode, greedy_action, mlp
@@ -30,15 +31,18 @@ class IQLConfig(OfflineConfig, EnsembleConfig):
     # The rest give the published algorithm.
     likelihood: bool = setting(False, added=True)  # fit a Gaussian of constant width, in place of least squares
     decay_steps: int | None = setting(None, at_least=1, added=True)  # the actor's rate falls to 0 over these updates
-    return_range: float | None = setting(None, above=0, added=True)  # scale rewards so that the returns span this
 
     @property
     def has_schedule(self) -> bool:
         return self.decay_steps is not None
 
     def check(self, train: TrainConfig) -> None:
-        both = self.return_range and self.standardize_rewards
-        require(not both, "algo.return_range sets the rewards' units, so it needs algo.standardize_rewards=false.")
+        super().check(train)
+        if self.decay_steps and (train.steps or 0) > self.decay_steps:
+            problem = f"The actor stops learning after algo.decay_steps={self.decay_steps} updates"
+            raise UserError(
+                f"{problem}, so train.steps cannot be higher. Start a longer run, with train.init_from if you like."
+            )
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
         if task.discrete:  # the cross-entropy is a likelihood either way
@@ -78,10 +82,6 @@ class _SharedIQL(Learner[IQLConfig]):
             for group, (_, rate) in zip(self.optimizer.param_groups, rates, strict=False):  # the actor's come first
                 group["lr"] = rate
 
-    def scaled_rewards(self, batch: Batch) -> Tensor:
-        rewards, wanted = super().scaled_rewards(batch), self.config.return_range
-        return rewards * (wanted / self.scales.return_range) if wanted else rewards
-
     def weights(self, advantage: Tensor, mask: Tensor, trust: Tensor | float = 1.0) -> Tensor:
         """`[B, T]`: how much each logged action is copied. `trust` scales a standardised advantage."""
         if self.config.standardize_advantages:
@@ -118,7 +118,7 @@ class IQL(_SharedIQL):
         target = td_target(self.scaled_rewards(batch), batch.terminated, value[:, 1:].detach(), config.gamma)
 
         # Where the history determines the action, an advantage is only the critic's noise.
-        unexplained = (self.behavior.unexplained(self.scales.action_variance) - FIT_ERROR).clamp(min=0)
+        unexplained = (unexplained_share(self.behavior.error, self.scales.action_variance) - FIT_ERROR).clamp(min=0)
         features, weights = features[:, :-1], self.weights(target_q - value[:, :-1].detach(), mask, unexplained.sqrt())
         losses = {
             "td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q)),

@@ -39,6 +39,7 @@ class TD3BCConfig(TrustRegionConfig):
         return self.alpha is not None or self.actor_penalty is not None
 
     def check(self, train: TrainConfig) -> None:
+        super().check(train)
         both = self.alpha is not None and self.actor_penalty is not None
         require(not both, "algo.alpha and algo.actor_penalty both weigh imitation. Set one of them to null.")
 

@@ -4,7 +4,7 @@ import errno
 import json
 import secrets
 import time
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -32,10 +32,11 @@ def final_metrics(result: dict[str, Any]) -> dict[str, float]:
     return ({"fqe_value": fqe["value"]} if fqe else {}) | ({"gain": comparison["gain"]} if comparison else {})
 
 
-def renamed_weights(stored: Mapping[str, Any], own: Container[str]) -> dict[str, Any]:
-    """A checkpoint's weights, under the names that a learner has as its `own`. Version 4 renamed one."""
+def upgraded_weights(stored: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's weights, for a learner with these `own` ones. Version 4 renamed one buffer, and added another."""
     old, new = "behavior_error", "behavior.error"
-    return {new if name == old and new in own else name: value for name, value in stored.items()}
+    added = {name: own[name] for name in own.keys() & {"entry_errors"}}
+    return added | {new if name == old and new in own else name: value for name, value in stored.items()}
 
 
 @contextmanager

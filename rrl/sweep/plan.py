@@ -173,7 +173,8 @@ class Planner:
             digest = _digest(flat | {key: EARLIER_DEFAULTS[key] for key in keys})
             if digest in self.known and (folder := RunFolder(self.known[digest])).status():
                 result = folder.read_result()
-                if result["format_version"] < 4 and not set(keys) & set(result.get("changed_keys", [])):
+                is_earlier = result.get("first_version", result["format_version"]) < 4
+                if is_earlier and not set(keys) & set(result.get("changed_keys", [])):
                     return digest
         return None
 

@@ -6,7 +6,7 @@ import platform
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -114,11 +114,13 @@ def keep_freed_memory() -> None:
 def true_float32() -> Iterator[None]:
     """By default cuDNN rounds the inputs of recurrent layers and convolutions to TF32, with a mantissa of 10 bits."""
     cudnn: Any = torch.backends.cudnn
-    with ExitStack() as stack:
-        for backend in (cudnn.rnn, cudnn.conv, torch.backends.cuda.matmul):
-            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-            backend.fp32_precision = "ieee"
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = False  # torch refuses to read this flag if only the two settings that it covers were changed
+    try:
         yield
+    finally:
+        cudnn.allow_tf32 = before == ("tf32", "tf32")
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from rrl.data import Batch, Scalars
 from rrl.nn.trace import Traced
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
 from rrl.runs.curves import draw_curves
-from rrl.runs.folder import renamed_weights
+from rrl.runs.folder import FOLDER_VERSION, upgraded_weights
 from rrl.training import ranks, updater
 from rrl.training.batch_source import BatchSource
 from rrl.training.device import restore_rng, rng_state
@@ -45,6 +45,9 @@ class Progress:
     seconds: float = 0.0
     update_seconds: float = 0.0  # without evaluation and saving
     changed_keys: list[str] = field(default_factory=list)  # those that the user set, for `rrl report`
+    first_version: int = (
+        FOLDER_VERSION  # of the folder when the run began; a sweep finds its job by that one's defaults
+    )
     outcomes: dict[str, Any] = field(default_factory=dict)  # of the last evaluation, by each evaluator's key
 
     def to_dict(self) -> dict[str, Any]:
@@ -54,7 +57,8 @@ class Progress:
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Progress":
         own = {name: value for name, value in stored.items() if name in vars(Progress())}
-        own.setdefault("counts", dict.fromkeys(own["sums"], own["pending"]))  # before version 4
+        if "counts" not in own:  # before version 4
+            own |= {"counts": dict.fromkeys(own["sums"], own["pending"]), "first_version": 3}
         return Progress(**own, outcomes={key: value for key, value in stored.items() if key not in own and value})
 
 
@@ -83,7 +87,7 @@ class Loop:
         ranks.broadcast(learner.state_dict().values())
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.learner.load_state_dict(renamed_weights(checkpoint["learner"], self.learner.state_dict()))
+        self.learner.load_state_dict(upgraded_weights(checkpoint["learner"], self.learner.state_dict()))
         self.learner.optimizer.load_state_dict(checkpoint["optimizer"])
         self.progress = progress = Progress.from_dict(checkpoint["progress"])
         self.learner.updates_made = progress.step
@@ -245,7 +249,7 @@ class Loop:
         result |= {"best": {"step": progress.best_step, "return_mean": progress.best_return}}
         result |= {"seconds": round(progress.seconds, 3), "update_seconds": round(progress.update_seconds, 3)}
         machine = {"device": str(task.device), "precision": self.precision, "threads": torch.get_num_threads()}
-        result["changed_keys"] = progress.changed_keys
+        result |= {"changed_keys": progress.changed_keys, "first_version": progress.first_version}
         return result | machine | {"dataset": task.data_summary, "ranks": ranks.count(), "versions": _versions()}
 
     def _close(self, status: str, error: str | None = None) -> None:

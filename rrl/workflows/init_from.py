@@ -21,7 +21,7 @@ from rrl.play import Player, episode_seeds, play
 from rrl.policy import Exploration, load_policy
 from rrl.registry import ALGORITHMS, MEMORIES
 from rrl.runs import RunFolder
-from rrl.runs.folder import renamed_weights
+from rrl.runs.folder import upgraded_weights
 from rrl.training import ranks
 from rrl.workflows.inputs import fitted_to
 from rrl.workflows.stored_run import announce_import, stored_config
@@ -129,7 +129,7 @@ def inherited_weights(own: Mapping[str, Tensor], source: Mapping[str, Tensor], s
 
     The learner then acts as the source's policy did, whichever of the source's networks that was.
     """
-    source = renamed_weights(source, own)
+    source = upgraded_weights(source, own)
     acting = "average" if any(name.startswith("average.") for name in source) else "actor"
     actors = ("actor", "average", "target_actor", *(("critic", "target") if spec.discrete else ()))
     averages = any(name.startswith("average.") for name in own)

@@ -15,7 +15,7 @@ from rrl.config.resolve import require_training_source, resolve, with_step_budge
 from rrl.core import UserError, print_note, require
 from rrl.data import Dataset, Scales, Spec, measure_ranges, measure_scales
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
-from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, d4rl, stored_bytes
+from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, d4rl, needs_fetching
 from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import require_method_usable
 from rrl.registry import choices
@@ -62,7 +62,8 @@ def preview(given: Settings, typed: dict[str, Any]) -> Settings:
     """The settings that `start` would use. Data that would need a download is taken to be large."""
     config = check(with_inherited(given, typed))
     try:
-        return _resolve_with_no_download(config, typed).to_settings()
+        # The id that a run draws for itself must not end up in a config that several runs use.
+        return _resolve_with_no_download(config, typed).with_values({"logger.id": config.logger.id}).to_settings()
     except UserError as error:  # a config may be meant for another machine
         print_note(f"The keys that are chosen from the data stay null. {error}")
     return config.to_settings()
@@ -72,7 +73,7 @@ def _resolve_with_no_download(config: Config, typed: dict[str, Any]) -> Config:
     name, cpu = config.env.dataset, torch.device("cpu")
     require(name or config.env.id, "Name the task to see them: env=PRESET, or env.dataset=FILE.")
     is_quick_to_make = str(name).startswith("rrl/") and name != HALFCHEETAH_LOCAL
-    if not name or is_quick_to_make or stored_bytes(name) or Path(absolute_name(name)).is_absolute():
+    if not name or is_quick_to_make or not needs_fetching(name):
         return _prepare(config, typed, cpu)[0]
     require(env := optional_simulator(config.env), f"{name} is not on this machine.")
     print_note(f"{name} is not on this machine. These values are for a large data set.")
@@ -161,4 +162,7 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
         if dataset and not spec.table.mask:  # an earlier release ignored masks
             dataset = replace(dataset, episodes=replace(dataset.episodes, masks=None))
         dataset = dataset and dataset.with_categories_of(spec.table)
+        if dataset and "reward_headroom" not in checkpoint["scales"]:  # before version 4
+            episodes = dataset.shaped_as(spec.observation_shape).episodes
+            scales = replace(scales, reward_headroom=measure_scales(episodes, spec).reward_headroom)
         run_job(config, Task.for_training(config, spec, device, dataset, env), scales, folder, values, checkpoint)

@@ -13,6 +13,7 @@ from rrl.runs import RunFolder
 from rrl.training import Evaluator, Task, ranks
 
 FAR_BELOW = 0.2  # as a fraction of the absolute value of the data's return
+FIT_DISTANCE = 1.0  # two fits of the same logged actions differ by less than this
 NO_LIMIT = 10  # a radius at which the constraint no longer binds
 
 
@@ -62,7 +63,7 @@ def print_result(config: Config, task: Task, result: dict[str, Any]) -> None:
     evaluators: list[type[Evaluator]] = [*METHODS.values(), HeldOutEvaluator]
     rows = {name: text for it in evaluators for name, text in it.summary(result, task.spec).items()}
     if found := result.get("trust_region"):
-        rows["moved"] = _describe_move(found)
+        rows["moved"] = describe_move(found)
     if found := result.get("improvement"):
         rows["improvement"] = _describe_improvement(found)
     rows |= {"policy": str(folder.policy), "curves": str(folder.curves)}
@@ -77,14 +78,15 @@ def print_result(config: Config, task: Task, result: dict[str, Any]) -> None:
     print(aligned_rows(rows))
 
 
-def _describe_move(found: dict[str, float]) -> str:
-    """Within a smaller radius, the distance is only the difference between two fits of the logged actions."""
+def describe_move(found: dict[str, float]) -> str:
     moved = f"{found['distance']:.2f} standard deviations of the logged actions' noise"
-    if found["radius"] < found["distance"]:
+    if found["radius"] < found["distance"] < FIT_DISTANCE:
         moved = "hardly at all from the data's clone"
     limit = f"the limit is {found['radius']:.2g}" if found["radius"] < NO_LIMIT else "there is no limit"
     gain = f"the log's best stretches gain {found['headroom']:.2f} standard deviations of the reward"
-    return f"{moved}; {limit}, since {gain}, and {found['unexplained']:.0%} of its actions' variance is noise"
+    noise = f"{found['unexplained']:.0%} of its actions' variance is noise"
+    own = f", and algo.imitation multiplies the limit by {found['factor']:.2g}" * (found["factor"] != 1)
+    return f"{moved}; {limit}, since {gain}, and {noise}{own}"
 
 
 def _describe_improvement(found: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import rrl
 from helpers import CONTINUOUS, assert_same_training, config_of, in_float64, metrics_of, pendulum, random_episodes
+from rrl.config.compose import Composer
 
 EPISODES = random_episodes(CONTINUOUS)
 RECIPES = ["cql", "td3_bc", "iql", "rebrac"]
@@ -195,6 +196,18 @@ def test_a_recipe_takes_overrides_and_resumes_exactly_from_an_odd_update(recipe,
     run = rrl.train(pendulum(*options, "train.steps=3"))
     assert rrl_command("resume", f"run={run}", "train.steps=16")[0] == 0
     assert_same_training(run, rrl.train(pendulum(*options, "train.steps=16")))
-    assert config_of(run)["algo"]["gamma"] == 0.9 and all(
-        "actor_loss" in row or recipe == "iql" for row in metrics_of(run)
-    )
+    assert config_of(run)["algo"]["gamma"] == 0.9
+    assert {"td_loss", "actor_loss" if recipe == "cql" else "imitation_loss"} <= set(metrics_of(run)[-1])
+
+
+def test_iqls_schedule_cannot_be_outrun_and_fine_tuning_keeps_its_rewards_units(rrl_command):
+    run = rrl.train(pendulum("recipe=iql"))
+    status, _, err = rrl_command("resume", f"run={run}", "train.steps=5")
+    assert status == 2 and "stops learning after algo.decay_steps=4" in err
+    tuned = rrl.train(["algo=sac", f"train.init_from={run}", "train.env_steps=8", "eval.episodes=0", "device=cpu"])
+    assert config_of(tuned)["algo"]["return_range"] == 1000
+    assert metrics_of(tuned)[-1]["td_loss"] == pytest.approx(metrics_of(run)[-1]["td_loss"], rel=0.7)
+
+
+def test_a_learner_of_a_sweep_gives_a_recipe_its_memory():
+    assert Composer().compose({"recipe": "cql", "learner": "gru"})["model"]["name"] == "gru"

@@ -10,6 +10,7 @@ import rrl
 from helpers import CONTINUOUS, SEED, build, everything, pendulum, random_episodes, result_of
 from rrl.data.scales import measure_scales
 from rrl.losses.trust_region import trust_radius
+from rrl.workflows.summary import describe_move
 
 each_algo = pytest.mark.parametrize("algo", ["cql", "td3_bc"])
 NOISE = 0.1
@@ -52,12 +53,12 @@ def test_the_radius_grows_smoothly_with_either_kind_of_evidence():
     )
 
 
-def distance_moved(algo, headroom, slope, monkeypatch):
-    """In standard deviations of the noise, when Q rises without bound along both entries of the action."""
+def distances_moved(algo, headroom, slope, monkeypatch, noise=(NOISE, NOISE)):
+    """Of each entry of the action, in units of `NOISE`, when Q rises without bound along both."""
     episodes, rng = random_episodes(CONTINUOUS, [500] * 4), np.random.default_rng(SEED)
     side = np.sign(np.delete(episodes.observations, episodes.first_frames + 500, axis=0)[:, :1] - 3)
     frames = np.sign(episodes.observations - 3) * [1, 0, 0]
-    actions = 0.6 * side * [1, -1] + NOISE * rng.normal(size=(2000, 2))
+    actions = 0.6 * side * [1, -1] + noise * rng.normal(size=(2000, 2))
     options = [f"algo={algo}", "model=mlp", "algo.actor_lr=0.01", "algo.critic_lr=0.01"]
     options += ["algo.num_repeat_actions=1"] * (algo == "cql")
     learner, replay = build(CONTINUOUS, *options, episodes=replace(episodes, observations=frames, actions=actions))
@@ -68,15 +69,18 @@ def distance_moved(algo, headroom, slope, monkeypatch):
         lambda history, actions, frozen=False: slope * actions.sum(-1) + 0 * history[..., :1],
     )
     with monkeypatch.context() as patch:  # the noise is known at first, so that the actor never saturates
-        learner.behavior.error.fill_(NOISE**2)
+        learner.behavior.error.fill_(np.square(noise).mean())
         patch.setattr(learner.behavior, "record", lambda loss: None)
         for _ in range(100):
+            learner.entry_errors.copy_(torch.tensor(noise).square())
             learner.update(replay.sample(16))
     for _ in range(300):
         metrics = learner.update(replay.sample(16))
     acted = learner.policy().act([[1, 0, 0], [-1, 0, 0]], learner.policy().initial_carry(2))[0]
-    assert float(metrics["unexplained"]) == pytest.approx(NOISE**2 / 0.37, rel=0.3)
-    return float((acted - [[0.6, -0.6], [-0.6, 0.6]]).mean() / NOISE)
+    assert float(metrics["unexplained"]) == pytest.approx(
+        np.square(noise).mean() / learner.scales.action_variance, rel=0.3
+    )
+    return (acted - [[0.6, -0.6], [-0.6, 0.6]]).mean(0) / NOISE
 
 
 @pytest.mark.learning
@@ -86,7 +90,14 @@ def distance_moved(algo, headroom, slope, monkeypatch):
 )
 def test_however_steep_q_is_the_policy_moves_only_as_far_as_the_radius(algo, headroom, slope, least, most, monkeypatch):
     """The radii are 0 and 1.5. CQL stops short of it, since its sampled actions are partly saturated."""
-    assert least < distance_moved(algo, headroom, slope, monkeypatch) < most
+    assert least < distances_moved(algo, headroom, slope, monkeypatch).mean() < most
+
+
+@pytest.mark.learning
+@each_algo
+def test_a_noisy_entry_does_not_free_one_that_the_log_never_varies(algo, monkeypatch):
+    noisy, quiet = distances_moved(algo, 0.05, 1e4, monkeypatch, noise=(0.5, 0))
+    assert noisy > 2 and abs(quiet) < 0.3
 
 
 @each_algo
@@ -110,3 +121,18 @@ def test_the_summary_says_in_one_line_how_far_the_policy_moved_and_why(algo, rrl
     assert f"{found['distance']:.2f} standard" in line and f"gain {found['headroom']:.2f}" in line
     assert f"{found['unexplained']:.0%} of its actions" in line
     assert "trust_region" not in result_of(rrl.train(pendulum(f"algo={algo}", "algo.imitation=0")))
+
+
+@pytest.mark.parametrize(
+    ("distance", "radius", "factor", "text"),
+    [
+        (0.4, 0.02, 1, "hardly"),
+        (3.05, 3, 1, "3.05 standard"),
+        (4, 0.02, 1, "4.00 standard"),
+        (0.4, 1, 0.5, "limit by 0.5"),
+    ],
+)
+def test_only_a_policy_that_is_near_the_clone_is_said_to_be(distance, radius, factor, text):
+    assert text in describe_move(
+        {"distance": distance, "radius": radius, "factor": factor, "headroom": 0, "unexplained": 0}
+    )

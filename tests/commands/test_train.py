@@ -254,9 +254,11 @@ def test_the_printed_config_is_the_one_that_a_run_uses(options, rrl_command):
 
 @pytest.mark.parametrize("preset", ["halfcheetah-medium", "halfcheetah-expert-v2"])
 def test_the_config_of_a_public_set_is_printed_whole_with_no_download(preset, rrl_command):
+    Path("d4rl").mkdir()
+    Path("d4rl/halfcheetah_expert-v2.hdf5").write_text("truncated")
     printed = printed_config(rrl_command, f"env={preset}", "--cfg", "job")
     assert printed["train"]["steps"] > 10_000 and printed["model"]["state_shape"] == [17]
-    assert not list(Path().rglob("*.hdf5*"))
+    assert len(list(Path().rglob("*.hdf5*"))) == 1
 
 
 def test_every_d4rl_name_is_a_preset_for_that_set():

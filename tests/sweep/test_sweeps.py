@@ -236,6 +236,6 @@ def test_a_job_from_before_version_4_is_found_under_the_defaults_that_it_had(ver
     Path("old/env/pendulum.yaml").write_text(f"# @package _global_\n{earlier}")
     command = ["-m", *pendulum("out=sweep")]
     (job,) = jobs_of(rrl.train([*command, "--config-dir", "old", "env=pendulum"]))
-    (job / "result.json").write_text(json.dumps(result_of(job) | {"format_version": version}))
+    (job / "result.json").write_text(json.dumps(result_of(job) | {"first_version": version}))
     rrl.train(command)
     assert len(inline_jobs) == jobs_run

@@ -79,13 +79,14 @@ def test_a_failed_exchange_between_ranks_gives_its_cause(error, raised, blames_a
 
 
 def test_training_turns_tf32_off_and_restores_the_callers_choice(monkeypatch):
-    backends = torch.backends.cudnn.rnn, torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    backends = torch.backends.cudnn.rnn, torch.backends.cudnn.conv
     before, during = [it.fp32_precision for it in backends], []
     on_call(
         monkeypatch, CQL, "update", 1, lambda metrics: during.extend(it.fp32_precision for it in backends) or metrics
     )
     rrl.train(pendulum())
-    assert during == ["ieee"] * 3 and [it.fp32_precision for it in backends] == before and "tf32" in before
+    assert len(during) == 2 and "tf32" not in during and torch.backends.cudnn.allow_tf32
+    assert [it.fp32_precision for it in backends] == before and "tf32" in before
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru"])

@@ -45,6 +45,7 @@ class BehaviorModel(nn.Sequential):
         """The standard deviation of a logged action's entry, given the history."""
         return self.error.clamp(min=MIN_ERROR).sqrt()
 
-    def unexplained(self, action_variance: float) -> Tensor:
-        """The fraction of the logged actions' variance that the history does not explain."""
-        return (self.error / max(action_variance, 100 * MIN_ERROR)).clamp(max=1)
+
+def unexplained_share(error: Tensor, action_variance: float) -> Tensor:
+    """The fraction of the logged actions' variance that a model with this `error` does not explain."""
+    return (error / max(action_variance, 100 * MIN_ERROR)).clamp(max=1)

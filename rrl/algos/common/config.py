@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rrl.config import AlgoConfig, Config, TaskInfo, TrainConfig, setting
-from rrl.core import UserError
+from rrl.core import UserError, require
 
 FINE_TUNING_LR_SCALE = 0.1  # at the full learning rate, a good policy gets worse now and then
 
@@ -42,6 +42,11 @@ class CriticConfig(AlgoConfig):
     tau: float = setting(auto=True, above=0, at_most=1)  # the target network's Polyak averaging rate
     standardize_rewards: bool = True  # remove the data's units from the rewards
     reward_scale: float = setting(0.3, above=0)  # and then multiply them by this
+    return_range: float | None = setting(None, above=0, added=True)  # or first scale them so that returns span this
+
+    def check(self, train: TrainConfig) -> None:
+        both = self.return_range and self.standardize_rewards
+        require(not both, "algo.return_range sets the rewards' units, so it needs algo.standardize_rewards=false.")
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
         own = {"algo.critic_lr": task.by_size(1e-3, 3e-4, 3e-4), "algo.tau": task.by_size(0.02, 0.01, 0.01)}
@@ -73,6 +78,7 @@ class MultiStepConfig(CriticConfig):
     td_lambda: float | None = setting(None, at_least=0, at_most=1)  # if set, the λ-return over those steps
 
     def check(self, train: TrainConfig) -> None:
+        super().check(train)
         if not (self.n_step or 1) <= (train.slice_steps or math.inf):
             raise UserError(f"algo.n_step must be at most train.seq_len, which is {train.seq_len}.")
 

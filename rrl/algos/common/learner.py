@@ -95,7 +95,16 @@ class Learner(nn.Module, Generic[ConfigType]):
         if config.standardize_rewards:
             shift, std = self.scales.reward_shift, self.scales.reward_std
             rewards = standardize_rewards(rewards, batch.terminated, shift, std, config.gamma)
-        return config.reward_scale * rewards
+        return self._reward_factor() * rewards
+
+    def scaled_reward_std(self) -> float:
+        """One standard deviation of the data's rewards, in the critic's units."""
+        is_standardized = cast(CriticConfig, self.config).standardize_rewards
+        return self._reward_factor() * (1 if is_standardized else self.scales.reward_std)
+
+    def _reward_factor(self) -> float:
+        config = cast(CriticConfig, self.config)
+        return config.reward_scale * (config.return_range / self.scales.return_range if config.return_range else 1)
 
     def batch_mean(self, values: Tensor, mask: Tensor) -> Tensor:
         """A detached mean over the whole batch, of which each of torchrun's ranks holds only some rows."""

@@ -7,17 +7,18 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rrl.algos.common.behavior import BehaviorModel
+from rrl.algos.common.behavior import MIN_ERROR, BehaviorModel, unexplained_share
 from rrl.algos.common.config import EnsembleConfig, OfflineConfig
 from rrl.algos.common.learner import Learner
 from rrl.algos.common.optim import frozen_copy
 from rrl.config import Config, ModelConfig, TaskInfo, setting
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import masked_mean, masked_mse
+from rrl.losses import ERROR_SMOOTHING, masked_mean, masked_mse
 from rrl.losses.trust_region import bounded_gradient, trust_radius
 from rrl.nn import Actor, Critic, encode
 
 IMITATION_PER_ENTRY = 0.4  # the default `algo.imitation`, for each entry of the action
+QUIET_ENTRY = 4.0  # an entry's noise is that of all entries together, but at most this many times its own variance
 MAX_DROPOUT, SCARCE_STEPS = 0.3, 400  # for a log with at most this many steps for each number in a step
 
 
@@ -49,6 +50,8 @@ class TrustRegionLearner(Learner[ConfigType]):
     """An actor and a critic for continuous actions, with the model of the behaviour that the actor is kept near."""
 
     from_history: Tensor  # [F] bool
+    entry_errors: Tensor  # [A]: the behaviour model's running error on each entry of the action
+    batch_errors: Tensor  # [A]: the same on the last batch
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: ConfigType) -> None:
         super().__init__(spec, scales, config)
@@ -56,6 +59,8 @@ class TrustRegionLearner(Learner[ConfigType]):
         self.target = frozen_copy(self.critic)
         self.behavior = BehaviorModel(self.actor.encoder.output_size, spec, model, scales.action_variance)
         self.register_buffer("from_history", self.actor.encoder.history_features(), persistent=False)
+        self.register_buffer("entry_errors", torch.full((spec.actions.size,), float(scales.action_variance)))
+        self.register_buffer("batch_errors", self.entry_errors.clone(), persistent=False)
 
     def learning_rates(self) -> list[tuple[nn.Module, float]]:
         actor_lr, critic_lr, scale = self.config.actor_lr, self.config.critic_lr, self.config.memory_lr_scale
@@ -65,6 +70,9 @@ class TrustRegionLearner(Learner[ConfigType]):
     def after_step(self, metrics: Scalars) -> None:
         if "behavior_loss" in metrics:
             self.behavior.record(metrics["behavior_loss"])
+        if "radius" in metrics:
+            errors = self.mean_over_ranks(self.batch_errors) if self.mean_over_ranks else self.batch_errors
+            self.entry_errors.lerp_(errors, ERROR_SMOOTHING)
 
     def features(self, batch: Batch, *others: Actor) -> list[Tensor]:
         """The features `[B, T+1, F]` of the actor, the critic, its target, and any `others`.
@@ -85,28 +93,35 @@ class TrustRegionLearner(Learner[ConfigType]):
         """The actor's terms and their metrics. `history` `[critics, B, T, W]` is the critic's projection.
 
         Q is raised at `actions`, and the `greedy` ones are drawn to the log. `predicted` are the behaviour model's.
-        All three are `[B, T, A]`. Where the two gradients cancel, no greedy action has moved further than the radius.
+        All three are `[B, T, A]`. The two gradients cancel within the radius.
         """
-        config, mask, noise, size = self.config, batch.mask, self.behavior.noise(), self.spec.actions.size
-        unexplained = self.behavior.unexplained(self.scales.action_variance)
-        radius = trust_radius(self.scales.reward_headroom, unexplained) * IMITATION_PER_ENTRY * size / config.imitation
+        mask, size = batch.mask, self.spec.actions.size
+        # An entry that the log hardly varies must not get the freedom of a noisy one.
+        variance = torch.minimum(self.behavior.error, QUIET_ENTRY * self.entry_errors).clamp(min=MIN_ERROR)  # [A]
+        noise, unexplained = variance.sqrt(), unexplained_share(variance, self.scales.action_variance)
+        radius = (
+            trust_radius(self.scales.reward_headroom, unexplained) * IMITATION_PER_ENTRY * size / self.config.imitation
+        )
         with torch.enable_grad():  # held-out losses are computed with gradients off
             points = actions.detach()[:, :, None].requires_grad_()
             value = self.critic.head.score(history, points, frozen=True).amin(0)  # [B, T, 1]
             gradient = torch.autograd.grad(value.sum(), points)[0].squeeze(2)
-        reward_std = config.reward_scale * (1 if config.standardize_rewards else self.scales.reward_std)
-        direction = bounded_gradient(gradient * (noise / reward_std))
+        direction = bounded_gradient(gradient * (noise / self.scaled_reward_std()))
         weight = size**0.5 / (2 * radius * noise)
         losses = {
             "actor_loss": -masked_mean((direction * actions).sum(-1), mask),
-            "imitation_loss": weight * masked_mse(greedy, batch.actions, mask),
+            "imitation_loss": masked_mean((weight * (greedy - batch.actions).square()).mean(-1), mask),
         }
-        distance = masked_mse(greedy.detach(), predicted.detach(), mask) / noise**2
-        metrics = {"imitation_weight": weight, "radius": radius, "squared_distance": distance}
-        return losses, metrics | {"unexplained": unexplained}
+        with torch.no_grad():
+            errors = torch.where(mask[..., None], predicted - batch.actions, 0).square()
+            self.batch_errors.copy_(errors.sum((0, 1)) / mask.sum().clamp(min=1))
+            distance = masked_mse(greedy / noise, predicted / noise, mask)
+        metrics = {"imitation_weight": weight.amin(), "radius": radius.amax(), "unexplained": unexplained.amax()}
+        return losses, metrics | {"squared_distance": distance}
 
     def result(self, logged: Mapping[str, float]) -> dict[str, Any]:
         if "radius" not in logged:
             return {}
         found = {"distance": logged["squared_distance"] ** 0.5, "headroom": self.scales.reward_headroom}
+        found["factor"] = round(IMITATION_PER_ENTRY * self.spec.actions.size / self.config.imitation, 6)
         return {"trust_region": found | {name: logged[name] for name in ("radius", "unexplained")}}

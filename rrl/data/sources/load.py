@@ -12,7 +12,7 @@ from rrl.core import UserError, require, suggest
 from rrl.data import Dataset
 from rrl.data.prepare import with_formulas
 from rrl.data.readers.d3rlpy_dump import read_d3rlpy_dump
-from rrl.data.readers.hdf5 import hdf5_layout, read_hdf5
+from rrl.data.readers.hdf5 import hdf5_layout, is_complete_hdf5, read_hdf5
 from rrl.data.readers.minari_set import METADATA, data_folder, read_minari
 from rrl.data.readers.tables.files import is_pattern, table_files
 from rrl.data.readers.tables.read import read_table
@@ -51,6 +51,13 @@ def require_present(name: str) -> None:
         require(table_files(path), f"No table matches {path}.")
     elif path.is_absolute() and not path.exists():
         raise UserError(f"{path} does not exist. env.dataset takes a path, a Minari id or a D4RL name.")
+
+
+def needs_fetching(name: str) -> bool:
+    """Whether loading would first download or generate the data."""
+    if Path(absolute_name(name)).is_absolute():
+        return False
+    return not (is_complete_hdf5(d4rl.cached_path(name)) if name in d4rl.TASK_OF else is_stored(name))
 
 
 def stored_bytes(name: str) -> int:

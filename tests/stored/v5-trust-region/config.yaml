@@ -6,6 +6,7 @@ algo:
   tau: 0.02
   standardize_rewards: true
   reward_scale: 0.3
+  return_range: null
   num_critics: 3
   actor_lr: 0.003
   imitation: 0.4
