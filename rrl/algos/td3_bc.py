@@ -17,6 +17,7 @@ from rrl.losses import masked_mean, masked_mse, td_loss, td_target
 from rrl.nn import action_std, greedy_action
 
 NOISE, NOISE_LIMIT = 0.2, 0.5  # target policy smoothing, on actions within ±1
+SATURATION, SATURATION_WEIGHT = 2.5, 0.01  # before the tanh, whose value there is 0.987
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +113,9 @@ class TD3BC(TrustRegionLearner[TD3BCConfig]):
         else:
             value = self.critic.head.score(history, actions[:, :, None], frozen=True).amin(0).squeeze(-1)
             losses, metrics = {"actor_loss": -masked_mean(value, mask) / self.batch_std(value, mask)}, {}
+        # Deep in tanh's flat part the gradient vanishes, and the actor could not follow a critic that changes its mind.
+        excess = (pi.chunk(2, -1)[0].abs() - SATURATION).relu()
+        losses["actor_loss"] = losses["actor_loss"] + SATURATION_WEIGHT * masked_mean(excess.square().sum(-1), mask)
         std = action_std(pi)  # only sampled actions use it
         return losses | {"spread_loss": masked_mse(std, torch.full_like(std, NOISE), mask)}, metrics
 

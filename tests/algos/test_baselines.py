@@ -16,6 +16,7 @@ from helpers import (
     SEED,
     assert_same_training,
     bounded_slope,
+    build,
     expected_radius,
     in_float64,
     metrics_of,
@@ -220,3 +221,11 @@ def test_mistakes_are_named(options, message, rrl_command):
     data = [f"env.dataset={record('CartPole-v1', path='cart.hdf5')}"] * ("env=cartpole-mixed" in options)
     status, _, err = rrl_command("train", *pendulum(*options, *data))
     assert status == 2 and message in err
+
+
+def test_a_saturated_td3_actor_is_drawn_back_to_where_it_has_a_gradient():
+    learner, replay = build(CONTINUOUS, "algo=td3_bc", "algo.actor_lr=0.05")
+    learner.actor.head[-1].bias.data[:2] = torch.tensor([30.0, -30.0])
+    for _ in range(60):
+        learner.update(batch := replay.sample(8))
+    assert learner.actor(batch)[..., :2].abs().median() < 4

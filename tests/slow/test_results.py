@@ -31,6 +31,12 @@ def test_so_does_the_transformer(algo, seed):
     assert final_return(f"algo={algo}", "env=pendulum-mixed", *PENDULUM, "model=transformer", f"seed={seed}") >= -200
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_td3_bc_with_a_gru_learns_it_soon_on_every_seed(seed):
+    options = ["algo=td3_bc", "model=gru", "train.steps=3000", f"seed={seed}"]
+    assert final_return("env=pendulum-mixed", *PENDULUM, *options) >= -200
+
+
 def test_without_memory_it_cannot():
     assert final_return("env=pendulum-mixed", *PENDULUM, "model=mlp") < -500
 
