@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from rrl.commands.fit import fit
     from rrl.commands.inspect import inspect
     from rrl.commands.train import train
-    from rrl.policy import load_policy
+    from rrl.deploy.policy import load_policy
     from rrl.world.stored import load_world
 
 __all__ = ["compare", "evaluate", "export", "fit", "inspect", "load_policy", "load_world", "train"]
-_MODULES = {"load_policy": "rrl.policy", "load_world": "rrl.world.stored"}
+_MODULES = {"load_policy": "rrl.deploy.policy", "load_world": "rrl.world.stored"}
 
 # `gymnasium.make("rrl:World-v0")` expects the id to be registered, but a deployed policy must not need Gymnasium.
 on_import("gymnasium", lambda gymnasium: gymnasium.register("World-v0", "rrl.world.environment:WorldEnv"))

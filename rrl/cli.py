@@ -28,9 +28,8 @@ from rrl.core.storage import DISK_FULL
 from rrl.registry import CONFIG_DIR, choices
 
 # Maps each command to its module in rrl.commands.
-COMMANDS = {name: name for name in ("inspect", "fit", "train", "resume", "compare", "collect", "export", "report")} | {
-    "eval": "evaluate"
-}
+COMMANDS = {name: name for name in ("inspect", "fit", "train", "resume", "compare", "collect", "export")}
+COMMANDS |= {"report": "report.command", "eval": "evaluate"}
 
 
 def help_text(command: str | None = None) -> str:

@@ -1,6 +1,6 @@
 """Trains the policy that plays `halfcheetah-medium-local`: SAC, stopped once its return passes 5,000.
 
-python scripts/halfcheetah_behavior.py RUN    # then copy RUN/policy.pt to rrl/play/halfcheetah_medium.pt
+python scripts/halfcheetah_behavior.py RUN    # then copy RUN/policy.pt to rrl/benchmarks/halfcheetah_medium.pt
 
 The shipped file defines the data set, so other weights need a new version in the set's id.
 """

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from rrl.data.sources.load import load_dataset
-from rrl.play.player import episode_seeds
+from rrl.training.play.player import episode_seeds
 
 SCRIPTS = Path(__file__).resolve().parent
 RRL = "import sys, rrl.cli, workloads; status = rrl.cli.main(); print(workloads.peak_mb()); sys.exit(status)"

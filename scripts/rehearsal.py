@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import rrl
+from rrl.commands.job.inputs import LOCAL_ENVS
 from rrl.data.sources.minari_store import ensure_dataset
+from rrl.deploy.policy import Exploration, load_policy
 from rrl.envs.workers import open_simulators
-from rrl.play.recording import record_episodes
-from rrl.policy import Exploration, load_policy
-from rrl.training.device import compute_context, pick_device
-from rrl.workflows.inputs import LOCAL_ENVS
+from rrl.runtime.device import compute_context, pick_device
+from rrl.training.play.recording import record_episodes
 
 SAC = """
 algo=sac seed=0 device=cpu train.threads=1 model=mlp model.num_layers=0 train.seq_len=1 train.burn_in=0

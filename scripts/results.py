@@ -20,11 +20,11 @@ from matplotlib.figure import Figure
 
 from harness import peer_on_pendulum
 from rrl.cli import main
+from rrl.commands.report.groups import Estimate, Group, bootstrap_iqm, group_runs
+from rrl.commands.report.runs import find_runs
+from rrl.commands.report.text import format_interval, format_number
 from rrl.core.storage import write_text
 from rrl.data.sources.load import load_dataset
-from rrl.report.groups import Estimate, Group, bootstrap_iqm, group_runs
-from rrl.report.runs import find_runs
-from rrl.report.text import format_interval, format_number
 
 RUNS, PAGE, PLOT = Path("runs/results"), Path("docs/results.md"), Path("docs/pendulum.png")
 EXPERT = Path("../shared/data/npz-sb-pendulum/expert_pendulum.npz")

@@ -61,12 +61,12 @@ def inline_jobs(monkeypatch):
     started = []
 
     def run(job):
-        from rrl.sweep.job import run_in_this_process  # after the variables above are set
+        from rrl.commands.sweep.job import run_in_this_process  # after the variables above are set
 
         started.append(Path(job.folder).name)
         return run_in_this_process(job)
 
-    monkeypatch.setattr("rrl.sweep.supervisor.run_process", run)
+    monkeypatch.setattr("rrl.commands.sweep.supervisor.run_process", run)
     return started
 
 

@@ -1,4 +1,4 @@
-"""What each of torchrun's ranks does for tests/training/test_ranks.py."""
+"""What each of torchrun's ranks does for tests/runtime/test_ranks.py."""
 
 import signal
 
@@ -10,7 +10,7 @@ from helpers import CONTINUOUS, DISCRETE, QUICK, build, each_tensor, everything,
 from rrl.algos.cql import CQL
 from rrl.cli import main
 from rrl.runs.folder import RunFolder
-from rrl.training import ranks
+from rrl.runtime import ranks
 from rrl.training.loop import Loop
 from rrl.training.updater import update_on_ranks
 

@@ -15,12 +15,12 @@ from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
 from rrl.core import require
 from rrl.core.observations import map_parts
 from rrl.data import Batch, Carry, Scalars, Scales, Spec
+from rrl.deploy.policy import Policy
 from rrl.losses import ERROR_SMOOTHING, cloning_losses, imitation_weight, lambda_returns, masked_mean
 from rrl.nn import Actor, greedy_action, mlp, no_autocast
-from rrl.nn.adam import Adam
-from rrl.nn.seeding import reseed
-from rrl.nn.trace import Traced
-from rrl.policy import Policy
+from rrl.runtime.adam import Adam
+from rrl.runtime.seeding import reseed
+from rrl.runtime.trace import Traced
 from rrl.world import paired
 from rrl.world.diagnostics import rollout_steps
 from rrl.world.imagine import Imagination, Imagined, Rollout, select

@@ -12,17 +12,17 @@ import torch
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
+from rrl.commands.job import open_run
 from rrl.config.arguments import parse, require_only, to_override
 from rrl.core import UserError, aligned_rows, require, shell_argument
 from rrl.data import require_memory
 from rrl.data.prepare import require_fit, simulator_reward
 from rrl.data.sources import ensure_dataset
+from rrl.deploy.policy import Exploration
 from rrl.envs import simulators
 from rrl.envs.make import EARLY_CONTACTS, simulator_kwargs
-from rrl.play import episode_seeds, record_episodes
-from rrl.policy import Exploration
-from rrl.training import compute_context
-from rrl.workflows import open_run
+from rrl.runtime import compute_context
+from rrl.training.play import episode_seeds, record_episodes
 
 ENV_KEYS = ("env.id", "env.kwargs", "env.num_envs", "env.vectorization")
 KEYS = ("run", "dataset", "episodes", "sampled", "noise", "seed", "plugins", *ENV_KEYS)

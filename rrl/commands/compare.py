@@ -10,18 +10,19 @@ from typing import Any
 
 from tqdm import tqdm
 
+from rrl.commands.job.comparing import comparison_config, find_policies, has_objective_of, page_details, run_of
+from rrl.commands.job.stored_run import logs_of_run
+from rrl.commands.report.decision import Details, render_decision
+from rrl.commands.report.text import printable
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
 from rrl.core import UserError, aligned_rows, require, warn, write_text
 from rrl.data.prepare.infer_spec import infer_spec
+from rrl.deploy.policy import load_policy
 from rrl.evaluation.compare.evaluator import Comparison
-from rrl.policy import load_policy
 from rrl.registry import load_plugins
-from rrl.report.decision import Details, render_decision
-from rrl.report.text import printable
 from rrl.runs import RunFolder
-from rrl.training import Task, compute_context, default_threads, pick_device
-from rrl.workflows.comparing import comparison_config, find_policies, has_objective_of, page_details, run_of
-from rrl.workflows.stored_run import logs_of_run
+from rrl.runtime import compute_context, default_threads, pick_device
+from rrl.training import Task
 
 KEYS = ("runs", "env", "out", "json", "plugins", "seed", "device", "train.threads", "world.steps", "eval.updates")
 FORMAT_VERSION, MAX_DRAWN = 1, 12
@@ -71,7 +72,7 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
 
     entries, details = list[dict[str, Any]](), []
     with out.locked(), compute_context(device, config.train.threads or default_threads(task.spec.size), config.seed):
-        comparison = Comparison(out.path, config, task, lambda: None)
+        comparison = Comparison(out.path, config, task)
         for path, policy in tqdm(policies.items(), desc="Comparing", unit="policy", leave=False, disable=None):
             with _skipping(path, root, skipped):
                 judged = comparison.judge(policy)

@@ -8,16 +8,17 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from rrl.commands.job import logged_task, open_run, simulator_task
 from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
 from rrl.core import aligned_rows, print_note, require, warn
+from rrl.deploy.policy import Policy
 from rrl.envs import make_env
 from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import METHODS
-from rrl.play import episode_seeds, video
-from rrl.policy import Policy
-from rrl.training import Method, Task, compute_context, pick_device
-from rrl.workflows import logged_task, open_run, simulator_task
+from rrl.runtime import compute_context, pick_device
+from rrl.training import Method, Task
+from rrl.training.play import episode_seeds, video
 
 KEYS = ("run", "json", "plugins", "eval.method", "seed", "device", "env.id", "env.kwargs")
 EPISODES_IF_OFF = 20  # for a run that was trained with eval.episodes=0

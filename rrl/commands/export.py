@@ -9,7 +9,7 @@ from typing import Any
 from rrl.config.arguments import parse, require_only
 from rrl.core import aligned_rows, atomic_write, install_line, require
 from rrl.data import TableColumns
-from rrl.policy import load_policy
+from rrl.deploy.policy import load_policy
 from rrl.registry import load_plugins
 from rrl.runs import RunFolder
 

@@ -8,6 +8,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from rrl.commands.job import open_data, optional_simulator
+from rrl.commands.sweep.plan import key_of
 from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
 from rrl.config.check import check
 from rrl.config.compose import Composer
@@ -15,11 +17,10 @@ from rrl.core import Interrupted, aligned_rows, print_note, require, shell_argum
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.readers.in_memory import saved_data
 from rrl.runs import RunFolder
-from rrl.sweep.plan import key_of
-from rrl.training import Signals, Task, compute_context, default_threads, pick_device
-from rrl.training.signals import StopRequested
+from rrl.runtime import Signals, compute_context, default_threads, pick_device
+from rrl.runtime.signals import StopRequested
+from rrl.training import Task
 from rrl.training.world_fit import fit_in, fit_key, has_world, logged, require_fittable
-from rrl.workflows import open_data, optional_simulator
 from rrl.world.stored import load_world
 
 KEYS = ("env", "seed", "out", "json", "plugins", "device", "train.threads", "world.steps")
@@ -66,7 +67,7 @@ def _fit(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
             )
         else:
             try:
-                world = fit_in(folder.path, config, task, logged(task), signals.check)
+                world = fit_in(folder.path, config, task, logged(task))
             except StopRequested as stop:
                 again = f"run the same command with {shell_argument('out', folder.path)}"
                 raise Interrupted(f"Stopped. To go on from the last checkpoint, {again}", signals.received) from stop

@@ -9,11 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rrl.analysis.columns import survey_columns
-from rrl.analysis.draft import describe_table, draft_task
-from rrl.analysis.memory_span import measure_memory
-from rrl.analysis.survey import draw_data, survey
-from rrl.analysis.task_figures import describe_task, task_figures
+from rrl.commands.job import open_data, optional_simulator
+from rrl.commands.survey.columns import survey_columns
+from rrl.commands.survey.draft import describe_table, draft_task
+from rrl.commands.survey.memory_span import measure_memory
+from rrl.commands.survey.survey import draw_data, survey
+from rrl.commands.survey.task_figures import describe_task, task_figures
+from rrl.commands.sweep.plan import key_of
 from rrl.config import Config
 from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
 from rrl.config.check import check
@@ -24,9 +26,7 @@ from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.readers.in_memory import saved_data
 from rrl.data.readers.tables.columns import UnknownColumns
 from rrl.data.sources import absolute_name
-from rrl.sweep.plan import key_of
-from rrl.training import compute_context, pick_device
-from rrl.workflows import open_data, optional_simulator
+from rrl.runtime import compute_context, pick_device
 
 KEYS = ("env", "seed", "out", "json", "plugins")
 DETERMINISTIC_ERROR = 0.2  # about the unexplained share of the actions' variance if one action in ten is random

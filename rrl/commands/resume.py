@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from rrl.commands.job import resume
 from rrl.config.arguments import parse, require_only
 from rrl.runs import RunFolder
-from rrl.training import ranks
-from rrl.workflows import resume
+from rrl.runtime import ranks
 
 # None of these changes what is learned, beyond its rounding. env.dataset is for a file that has moved.
 KEYS = (

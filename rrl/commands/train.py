@@ -6,17 +6,17 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from rrl.commands.job.start import preview, start
+from rrl.commands.sweep.plan import is_hydra_argument, key_of, split_swept
+from rrl.commands.sweep.run import run_sweep
+from rrl.commands.sweep.sweepers import take_params
 from rrl.config import dotted
 from rrl.config.arguments import Overrides, parse, parse_flags, to_arguments
 from rrl.config.compose import Composer, to_yaml
 from rrl.core.errors import UserError, require
 from rrl.data.readers.in_memory import saved_data
 from rrl.runs.folder import RunFolder
-from rrl.sweep.plan import is_hydra_argument, key_of, split_swept
-from rrl.sweep.run import run_sweep
-from rrl.sweep.sweepers import take_params
-from rrl.training import ranks
-from rrl.workflows.start import preview, start
+from rrl.runtime import ranks
 
 
 def train(overrides: Overrides = (), *, data: Any = None) -> Path:

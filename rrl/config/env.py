@@ -9,7 +9,7 @@ from typing import Any
 
 from rrl.config.fields import Section, as_list, setting
 from rrl.core import UserError, first_line, require, suggest
-from rrl.formulas import Formula, parse_comparison, parse_formula
+from rrl.task.formulas import Formula, parse_comparison, parse_formula
 
 # In the order in which they may claim a column that several `prefix*` patterns match.
 COLUMN_ROLES: tuple[str, ...] = ("reward", "episode", "time", "terminated", "truncated", "start", "mask")

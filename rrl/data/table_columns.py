@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rrl.core import BOOLEAN_WORDS, MISSING_WORDS, format_names, normalize_name
-from rrl.formulas import Entry, step_entries
+from rrl.task.formulas import Entry, step_entries
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from rrl.core import DivergedError
 from rrl.core.observations import Shape, named_parts
 from rrl.data import Carry, ContinuousActions, MultiDiscreteActions, Spec
+from rrl.deploy.acting import act
+from rrl.deploy.guard import guarded_act
+from rrl.deploy.policy import Exploration, Policy
 from rrl.nn import deterministic_action, only_allowed
-from rrl.nn.acting import act
-from rrl.nn.guard import guarded_act
-from rrl.policy import Exploration, Policy
 
 FORMAT_VERSION, OPSET = 1, 18
 CHECK_ROWS, CHECK_STEPS, TOLERANCE = 3, 100, 1e-4

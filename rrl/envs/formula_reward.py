@@ -8,7 +8,7 @@ import numpy as np
 
 from rrl.core.observations import flatten
 from rrl.envs.spaces import leaf_spaces
-from rrl.formulas import BoundFormula, Read, evaluate
+from rrl.task.formulas import BoundFormula, Read, evaluate
 
 
 def can_compute_while_playing(formula: BoundFormula, arrays: set[str]) -> bool:

@@ -19,7 +19,7 @@ from rrl.core import SimulatorCrashed, cause_of, how_process_ended
 from rrl.core.errors import exit_is_a_crash
 from rrl.envs.formula_reward import FormulaReward
 from rrl.envs.make import make_env, simulator_kwargs
-from rrl.formulas import BoundFormula
+from rrl.task.formulas import BoundFormula
 
 CLOSE_TIMEOUT_SECONDS = 5
 IN_SIMULATOR = threading.Event()  # set while this process waits for a simulator

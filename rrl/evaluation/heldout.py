@@ -1,6 +1,5 @@
 """Evaluation by the errors on steps that the run does not train on, for runs with no simulator."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,10 +9,11 @@ from rrl.algos.common import Learner
 from rrl.core import format_names
 from rrl.data import Batch, Spec
 from rrl.data.replay import ReplayBuffer
+from rrl.deploy.policy import Policy
 from rrl.losses import masked_mean
 from rrl.nn import PureNetwork, deterministic_action, only_allowed
-from rrl.policy import Policy
-from rrl.training import Evaluator, seeded, to_device
+from rrl.runtime import seeded
+from rrl.training import Evaluator, to_device
 
 BATCHES = 16
 
@@ -25,7 +25,7 @@ class HeldOutEvaluator(Evaluator):
         self.learner, self.replay, self.rows, self.device = learner, replay, rows, device
 
     @torch.no_grad()
-    def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> dict[str, Any]:
+    def evaluate(self, policy: Policy) -> dict[str, Any]:
         spec, network = policy.spec, policy.network().to(self.device)
         with seeded(self.device, 0):  # the same batches every time
             batches = (to_device(self.replay.sample(self.rows), self.device) for _ in range(BATCHES))

@@ -11,12 +11,13 @@ from tqdm import tqdm
 from rrl.config import Config
 from rrl.core import UserError
 from rrl.data import Spec
+from rrl.deploy.policy import Policy
 from rrl.envs import simulators
-from rrl.play import episode_seeds
-from rrl.play.player import returns_and_lengths
-from rrl.policy import Policy
 from rrl.runs import data_return
-from rrl.training import Method, Task, compute_context, ranks
+from rrl.runtime import check_stop, compute_context, ranks
+from rrl.training import Method, Task
+from rrl.training.play import episode_seeds
+from rrl.training.play.player import returns_and_lengths
 
 
 class RolloutEvaluator(Method):
@@ -35,7 +36,7 @@ class RolloutEvaluator(Method):
         self.steps = sum(lengths)
         return list(returns)
 
-    def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> list[float]:
+    def evaluate(self, policy: Policy) -> list[float]:
         with torch.random.fork_rng(devices=[]):  # a simulator may draw from torch's generator
             return self._play(policy, lambda _: check_stop())
 

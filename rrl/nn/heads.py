@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -11,17 +10,12 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, softplus
 
 from rrl.data import ContinuousActions, Spec
+from rrl.runtime.device import no_autocast
 
 LOG_STD_RANGE = (-5.0, 1.0)
 NORM_EPSILON = 1e-5  # as in torch's LayerNorm
 FORBIDDEN = -1e9  # finite, so that padding gives no NaN gradients
 CACHED_BYTES = 1 << 21  # actions are scored in blocks whose activations in one layer fit in the CPU's cache
-
-
-def no_autocast(device: torch.device) -> AbstractContextManager:
-    """Turns autocast off, wherever it could be on."""
-    casting = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
-    return torch.autocast(device.type, enabled=False) if casting else nullcontext()
 
 
 class Float32Linear(nn.Linear):

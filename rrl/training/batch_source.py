@@ -1,6 +1,5 @@
 """`BatchSource`, which is all that the loop knows of where its batches come from."""
 
-from collections.abc import Callable
 from typing import Any
 
 from rrl.data import Batch
@@ -12,8 +11,8 @@ class BatchSource:
     def sample(self, rows: int) -> Batch:
         raise NotImplementedError
 
-    def start(self, check_stop: Callable[[], None]) -> None:
-        """Called before a run's first update. It calls `check_stop` often, which raises if the user interrupts."""
+    def start(self) -> None:
+        """Called before a run's first update. It calls `check_stop` often."""
 
     def before_update(self, step: int) -> None:
         """Called before update number `step`, counted from 1."""

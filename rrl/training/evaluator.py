@@ -1,13 +1,13 @@
 """`Evaluator`, which is all that the loop knows of how a policy is evaluated. `rrl.evaluation` implements it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
 from rrl.config import Config
 from rrl.data import Spec
-from rrl.policy import Policy
+from rrl.deploy.policy import Policy
 from rrl.training.task import Task
 
 
@@ -16,7 +16,7 @@ class Evaluator(ABC):
     enabled = True
 
     @abstractmethod
-    def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> Any:
+    def evaluate(self, policy: Policy) -> Any:
         """The outcome, as plain Python values. It must not change training's random numbers."""
 
     def metrics(self, outcome: Any) -> dict[str, float]:

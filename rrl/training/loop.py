@@ -17,15 +17,16 @@ from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.core import DivergedError, Interrupted, cause_of
 from rrl.data import Batch, Scalars
-from rrl.nn.trace import Traced
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
 from rrl.runs.curves import draw_curves
 from rrl.runs.folder import FOLDER_VERSION, upgraded_weights
-from rrl.training import ranks, updater
+from rrl.runtime import ranks
+from rrl.runtime.device import restore_rng, rng_state
+from rrl.runtime.signals import Signals, StopRequested, check_stop
+from rrl.runtime.trace import Traced
+from rrl.training import updater
 from rrl.training.batch_source import BatchSource
-from rrl.training.device import restore_rng, rng_state
 from rrl.training.evaluator import Evaluator
-from rrl.training.signals import Signals, StopRequested
 from rrl.training.task import Task
 
 REDRAW_SECONDS = 60
@@ -134,10 +135,10 @@ class Loop:
             with tqdm(total=steps, initial=progress.step, unit="update", mininterval=redraw, smoothing=0) as self.bar:
                 self._report()  # a stop may have come between the last update and its report
                 if not progress.step:
-                    self.source.start(self.signals.check_all_ranks)
+                    self.source.start()
                 self.bar.unpause()  # the time until now says nothing about the updates
                 while progress.step < steps:
-                    self.signals.check_all_ranks()
+                    check_stop(all_ranks=True)
                     self._update()
                     self._report()
                     if progress.step % self.train.checkpoint_every == 0 and progress.step < steps:
@@ -192,7 +193,7 @@ class Loop:
     def _evaluate(self, evaluators: Sequence[Evaluator]) -> dict[str, float]:
         progress, policy, row = self.progress, self.learner.policy(), dict[str, float]()
         try:
-            progress.outcomes = {it.key: it.evaluate(policy, self.signals.check) for it in evaluators}
+            progress.outcomes = {it.key: it.evaluate(policy) for it in evaluators}
         except Exception:
             self._save()  # the evaluation failed, but the training so far is good
             raise

@@ -1,7 +1,6 @@
 """The batch sources for logs and for online play, and the choice of a run's source."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,9 +12,9 @@ from rrl.data import Batch, Spec, measure_scales
 from rrl.data.replay import ReplayBuffer, RingBuffer
 from rrl.data.replay.augment import shift_images
 from rrl.nn import encoders_in
-from rrl.play import Collector
-from rrl.training import ranks
+from rrl.runtime import check_stop, ranks
 from rrl.training.batch_source import BatchSource
+from rrl.training.play import Collector
 from rrl.training.task import Task, example_observation
 from rrl.training.updater import to_device
 from rrl.training.world_source import WorldSource
@@ -44,11 +43,11 @@ class OnlineSource(BatchSource):
     def env_steps(self) -> int:  # type: ignore[override]
         return self.collector.steps
 
-    def start(self, check_stop: Callable[[], None]) -> None:
+    def start(self) -> None:
         # A random warm-up has its own random stream, so it is the same if it is played again after an interruption.
         with torch.random.fork_rng(devices=[], enabled=self.measures_scales):
             torch.default_generator.manual_seed(self.config.seed)
-            played = self.collector.warm_up(check_stop)
+            played = self.collector.warm_up(lambda: check_stop(all_ranks=True))
         if self.measures_scales:
             self.learner.set_scales(ranks.gather(measure_scales(played, self.learner.spec, may_terminate=True))[0])
             self.collector.attach(self.learner.explorer())

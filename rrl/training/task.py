@@ -14,9 +14,9 @@ from rrl.data.prepare import simulator_reward
 from rrl.data.replay import frame_bytes
 from rrl.data.sources import d4rl
 from rrl.envs import time_limit, zero_observation
-from rrl.formulas import BoundFormula
-from rrl.play import step_limit
 from rrl.runs import data_return
+from rrl.task.formulas import BoundFormula
+from rrl.training.play import step_limit
 
 SAME_LIMIT = 0.02  # time limits within this share of each other count as the same
 

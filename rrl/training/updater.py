@@ -11,9 +11,9 @@ from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.core import UserError, require
 from rrl.data import Batch, Scalars
-from rrl.nn.seeding import seeded
 from rrl.registry import MEMORIES
-from rrl.training import ranks
+from rrl.runtime import ranks
+from rrl.runtime.seeding import seeded
 
 EAGER_UPDATES = 3  # run before a graph is captured, so that the optimiser's state and the kernels' plans exist
 BFLOAT16_MIN_WIDTH, BFLOAT16_MAX_FRAMES = 128, 128  # units in a layer, and frames in a slice

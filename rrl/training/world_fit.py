@@ -1,14 +1,13 @@
 """Fits a task's world in a folder, or opens the one that `world.path` names. `rrl fit` and training share this."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from rrl.config import Config, EnvConfig
 from rrl.core import UserError, format_names, normalize_name, require, warn
 from rrl.data import Dataset, Spec
-from rrl.nn.seeding import seeded
+from rrl.runtime.seeding import seeded
 from rrl.training.task import Task
 from rrl.world.figures import draw_fit
 from rrl.world.fit import fit_world
@@ -51,13 +50,13 @@ def require_fittable(dataset: Dataset, spec: Spec, env: EnvConfig) -> None:
     )
 
 
-def fit_in(folder: Path, config: Config, task: Task, log: Log, check_stop: Callable[[], None]) -> World:
+def fit_in(folder: Path, config: Config, task: Task, log: Log) -> World:
     """An interrupted fit goes on from its checkpoint in `folder`."""
     assert task.dataset
     layout, key = choose_layout(task.dataset, task.spec, config.env), fit_key(config, task.dataset, task.spec)
     folder.mkdir(parents=True, exist_ok=True)
     with seeded(task.device, config.seed):
-        fit = fit_world(layout, log, config.world.steps, folder / CHECKPOINT, key, check_stop)
+        fit = fit_world(layout, log, config.world.steps, folder / CHECKPOINT, key)
     if Objective(config.env, task.spec, layout.known).reward_formula:
         fit.report["reward"] = "formula"
     elif config.env.reward:

@@ -1,6 +1,5 @@
 """The batch source of a learner that trains in a world. It fits that world, and keeps it in the run's folder."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from rrl.config import Config
 from rrl.core import format_names, print_note, warn
 from rrl.data import Batch
 from rrl.data.replay import ReplayBuffer
-from rrl.nn.seeding import seeded
+from rrl.runtime.seeding import seeded
 from rrl.training.batch_source import BatchSource
 from rrl.training.task import Task
 from rrl.training.updater import can_trace
@@ -43,12 +42,12 @@ class WorldSource(BatchSource):
             slices = slices._replace(start=start.clamp(min=0), stop=stop)
         return self.replay.gather(slices)
 
-    def start(self, check_stop: Callable[[], None]) -> None:
+    def start(self) -> None:
         if self.config.world.path and not has_world(self.folder):
             self.folder.mkdir(exist_ok=True)
             open_world(self.config, self.task.spec).save(self.folder)  # so that the run resumes if the original is gone
         elif not has_world(self.folder):
-            fit_in(self.folder, self.config, self.task, logged(self.task), check_stop)
+            fit_in(self.folder, self.config, self.task, logged(self.task))
         report = self._attach()
         print_note(
             f"The world is {report['kind']}, with a delay of {report['delay']} steps. Its fit is shown in {self.folder}"

@@ -1,6 +1,5 @@
 """Fits a world to a log. The simplest model that predicts held-out stretches about as well as any other is chosen."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from rrl.config.sizes import count_by_size
 from rrl.core import format_names
+from rrl.runtime import check_stop
 from rrl.world.diagnostics import (
     STEP_SHARE,
     Errors,
@@ -42,9 +42,7 @@ class Fit(NamedTuple):
     held_out: Tensor  # frames from which predictions were tested
 
 
-def fit_world(
-    layout: Layout, log: Log, updates: int | None, checkpoint: Path, key: str, check_stop: Callable[[], None]
-) -> Fit:
+def fit_world(layout: Layout, log: Log, updates: int | None, checkpoint: Path, key: str) -> Fit:
     """`updates` is the length of the network's fit. The caller seeds torch."""
     base, folds = Dynamics(layout, Architecture(1, 1)).to(log.first.device), log.folds(torch.initial_seed())
     base.measure(log)
@@ -52,7 +50,7 @@ def fit_world(
     squares = LeastSquares(base, log, folds, options[-1])
     starts = log.steps(min(options[-1] - 1, log.typical_length // 4), longest_horizon(log))
     tests = draw(starts, 2 * TEST_STARTS)
-    lags, validated, errors = _choose_lags(squares, options, log, tests, folds, check_stop)
+    lags, validated, errors = _choose_lags(squares, options, log, tests, folds)
     model = squares.ensemble(Architecture(lags, LINEAR_MEMBERS))
     delay = step_responses(model, log).delay
     reach, distrust, unstable = rollout_steps(delay), 0.0, False
@@ -65,7 +63,7 @@ def fit_world(
         most = count_by_size(layout.spec.size, 5_000, 10_000, 10_000, step=100)
         network = base.resized(Architecture(2, NETWORK_MEMBERS, width, recurrent=True))
         usual = min(most, max(200, MAX_EPOCHS * len(log.first) // (ROWS * STEPS)))
-        train_network(network, log, folds != held_out, updates or usual, checkpoint, key, check_stop)
+        train_network(network, log, folds != held_out, updates or usual, checkpoint, key)
         # Outside the log a network may promise anything for a noisy entry, so such an entry stays within its range.
         network.margin.mul_(held_out_errors(network, log, own_tests).model[0] < PREDICTABLE * errors.usual)
         ours, linear = (
@@ -91,7 +89,7 @@ def fit_world(
 
 
 def _choose_lags(
-    squares: LeastSquares, options: list[int], log: Log, tests: Tensor, folds: Tensor, check_stop: Callable[[], None]
+    squares: LeastSquares, options: list[int], log: Log, tests: Tensor, folds: Tensor
 ) -> tuple[int, Dynamics, Errors]:
     best = None
     for lags in options:

@@ -12,7 +12,7 @@ from rrl.core import UserError, collect_warnings
 from rrl.data import Spec
 from rrl.data.prepare.formulas import step_columns
 from rrl.envs.formula_reward import can_compute_while_playing
-from rrl.formulas import BoundFormula, Read, bind, evaluate
+from rrl.task.formulas import BoundFormula, Read, bind, evaluate
 
 CONSTRAINT = "env.constraints."
 

@@ -1,6 +1,5 @@
 """Trains a world's network to predict the next frame, the reward and true ends."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -10,9 +9,10 @@ from tqdm import trange
 
 from rrl.core import DivergedError, load_tensors, save_tensors
 from rrl.losses import masked_mean
-from rrl.nn.adam import Adam
-from rrl.nn.seeding import reseed
-from rrl.nn.trace import Traced
+from rrl.runtime import check_stop
+from rrl.runtime.adam import Adam
+from rrl.runtime.seeding import reseed
+from rrl.runtime.trace import Traced
 from rrl.world.log import Log, draw
 from rrl.world.model import Dynamics
 
@@ -23,9 +23,7 @@ ROWS, STEPS, SAVE_EVERY = 32, 12, 500
 RESTART_SHARE, START_SHARE = 0.15, 0.1  # of the rows at each update; and of the new ones, at an episode's start
 
 
-def train_network(
-    model: Dynamics, log: Log, usable: Tensor, updates: int, checkpoint: Path, key: str, check_stop: Callable[[], None]
-) -> None:
+def train_network(model: Dynamics, log: Log, usable: Tensor, updates: int, checkpoint: Path, key: str) -> None:
     """Learns from the `[N]` `usable` frames' steps. A `checkpoint` of a fit with the same `key` is continued."""
     assert model.network
     parameters, device = list(model.network.parameters()), usable.device

@@ -25,8 +25,8 @@ from helpers import (
     result_of,
     shared,
 )
+from rrl.commands.job.init_from import inherited_weights
 from rrl.runs.folder import RunFolder
-from rrl.workflows.init_from import inherited_weights
 
 CRITIC = ("algo.gamma=0.9", "algo.standardize_rewards=false", "algo.reward_scale=1")
 

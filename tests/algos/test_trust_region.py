@@ -8,9 +8,9 @@ import torch
 
 import rrl
 from helpers import CONTINUOUS, SEED, build, everything, pendulum, random_episodes, result_of
+from rrl.commands.job.summary import describe_move
 from rrl.data.scales import measure_scales
 from rrl.losses.trust_region import trust_radius
-from rrl.workflows.summary import describe_move
 
 each_algo = pytest.mark.parametrize("algo", ["cql", "td3_bc"])
 NOISE = 0.1

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import rrl
 from helpers import QUICK, pendulum, record, result_of
-from rrl.play.player import episode_seeds
+from rrl.training.play.player import episode_seeds
 
 SHORT = "env.kwargs.max_episode_steps=25"
 
@@ -113,8 +113,8 @@ def test_a_recording_that_fails_leaves_no_set_and_can_be_made_again(rrl_command)
 
 
 def test_the_local_cheetah_set_is_generated_once_by_a_policy_that_runs(monkeypatch, rrl_command):
-    monkeypatch.setattr("rrl.workflows.inputs.LOCAL_EPISODES", 2)
-    monkeypatch.setattr("rrl.workflows.inputs.LOCAL_ENVS", 2)
+    monkeypatch.setattr("rrl.commands.job.inputs.LOCAL_EPISODES", 2)
+    monkeypatch.setattr("rrl.commands.job.inputs.LOCAL_ENVS", 2)
     arguments = ["train", "algo=cql", "env=halfcheetah-medium-local", *QUICK, "eval.episodes=0"]
     assert "Recording" in rrl_command(*arguments, "out=run")[2] and "Recording" not in rrl_command(*arguments)[2]
     assert 4000 < result_of("run")["dataset"]["return_mean"] < 6000

@@ -16,10 +16,10 @@ from numpy.testing import assert_allclose
 import rrl
 from helpers import QUICK, config_of, result_of
 from logs import HEADER, TASK, read_task, tank_rows, write_csv, write_tank
+from rrl.commands.job.inputs import fitted_to
 from rrl.config.arguments import parse
 from rrl.evaluation.fqe.estimate import policy_actions_on_logs
 from rrl.runs import RunFolder
-from rrl.workflows.inputs import fitted_to
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ from PIL import Image
 
 import rrl
 from helpers import QUICK, metrics_of, pendulum, play, python, record, result_of, write_minari
+from rrl.commands.job.summary import is_far_below_data
 from rrl.config.compose import Composer
 from rrl.data.sources import d4rl
 from rrl.data.sources.generate import RECIPES
 from rrl.registry import choices
-from rrl.workflows.summary import is_far_below_data
 
 MEMORY_PRESETS = [name for name in choices("env") if name.startswith(("popgym-", "minigrid-"))]
 MUJOCO = ("halfcheetah", "hopper", "walker2d")

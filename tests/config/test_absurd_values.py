@@ -94,6 +94,6 @@ def test_a_run_that_cannot_fit_is_refused_with_the_memory_that_it_would_take(set
 
 
 def test_an_allocation_that_fails_all_the_same_is_one_line(rrl_command, monkeypatch):
-    monkeypatch.setattr("rrl.workflows.job.make_learner", lambda *given: torch.empty(1 << 60, dtype=torch.uint8))
+    monkeypatch.setattr("rrl.commands.job.run.make_learner", lambda *given: torch.empty(1 << 60, dtype=torch.uint8))
     status, _, err = rrl_command("train", *pendulum())
     assert status == 1 and err.splitlines()[-1].startswith("error: Out of memory")

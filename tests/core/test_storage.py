@@ -120,7 +120,7 @@ def commands():
 def test_each_write_may_fail_and_the_work_then_goes_on(name, rrl_command, monkeypatch):
     """The disk fills up as a file is opened for writing, and stays full. No file can then grow."""
     monkeypatch.setattr("rrl.evaluation.compare.judge.CLONE_UPDATES", 1)
-    monkeypatch.setattr("rrl.report.decision._draw", lambda stretch: "")
+    monkeypatch.setattr("rrl.commands.report.decision._draw", lambda stretch: "")
     command, real_open, limits = commands()[name], io.open, resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def filling(file, mode="r", *others, **options):

@@ -25,8 +25,8 @@ from helpers import (
     result_of,
     slow,
 )
+from rrl.deploy.policy import Exploration
 from rrl.evaluation.fqe.estimate import policy_actions_on_logs
-from rrl.policy import Exploration
 
 GAMMA = 0.9
 

@@ -14,9 +14,9 @@ from helpers import MODELS, ROOT, config_for, pendulum
 from rrl.config import EnvConfig
 from rrl.core.observations import flatten, map_parts
 from rrl.data.prepare.infer_spec import infer_spec
+from rrl.deploy.policy import Policy
 from rrl.nn.encoder import ConvEncoder, OneHot
 from rrl.nn.networks import Actor
-from rrl.policy import Policy
 
 
 def policy_for(sees, does, *options):

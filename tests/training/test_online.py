@@ -34,11 +34,11 @@ from rrl.config.schema import OnlineConfig
 from rrl.data.prepare.infer_spec import infer_spec
 from rrl.data.replay.logged import ReplayBuffer
 from rrl.data.replay.ring import RingBuffer
+from rrl.deploy.policy import Policy
 from rrl.envs.spaces import zero_observation
 from rrl.envs.workers import open_simulators
-from rrl.play.collector import Collector
-from rrl.policy import Policy
 from rrl.runs.folder import RunFolder
+from rrl.training.play.collector import Collector
 from rrl.training.sources import OnlineSource
 
 BRIEF = [*SMALL, "online.warmup=14", "env.num_envs=2", "eval.episodes=1", "train.log_every=5", "eval.every=10"]

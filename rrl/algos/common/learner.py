@@ -11,11 +11,11 @@ from rrl.algos.common.optim import Reduction, adam, frozen_copy, gradient_step, 
 from rrl.config import AlgoConfig, ModelConfig
 from rrl.core import UserError, require
 from rrl.data import Batch, Scalars, Scales, Spec
+from rrl.deploy.policy import Policy
 from rrl.losses import masked_mean, standardize_rewards
 from rrl.nn import Actor, QNetwork, encoders_in
-from rrl.nn.adam import Adam
-from rrl.policy import Policy
 from rrl.registry import ALGORITHMS, Algorithm
+from rrl.runtime.adam import Adam
 
 MIN_Q_STD = 0.01  # a flat critic must not blow up the actor's loss
 AVERAGING = 10  # the averaged policy covers about the last 1 / AVERAGING of the updates

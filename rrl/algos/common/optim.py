@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rrl.data import Scalars
 from rrl.nn import no_autocast
-from rrl.nn.adam import Adam
+from rrl.runtime.adam import Adam
 
 Module = TypeVar("Module", bound=nn.Module)
 Reduction: TypeAlias = Callable[[Tensor], Tensor] | None

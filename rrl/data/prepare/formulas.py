@@ -14,7 +14,7 @@ from rrl.core.observations import Shape, map_parts, named_parts
 from rrl.data import Dataset, Episodes, Spec, TableColumns
 from rrl.data.readers.checks import LARGEST
 from rrl.envs.formula_reward import can_compute_while_playing
-from rrl.formulas import BoundFormula, Entry, Read, bind, evaluate, step_entries
+from rrl.task.formulas import BoundFormula, Entry, Read, bind, evaluate, step_entries
 
 BLOCK_STEPS = 1 << 15
 

@@ -72,7 +72,7 @@ RECIPES |= {
 }
 # Raw logs, by whether operators intervene in them.
 BUILDING_LOGS = {"rrl/building/year-v0": True, "rrl/building/undisturbed-v0": False}
-HALFCHEETAH_LOCAL = "rrl/halfcheetah/medium-local-v0"  # recorded with a policy network, in rrl.workflows.inputs
+HALFCHEETAH_LOCAL = "rrl/halfcheetah/medium-local-v0"  # recorded with a policy network, in rrl.commands.job.inputs
 HDF5_OVERHEAD, BATCH_BYTES = 1 << 15, 1 << 22  # the most that an array adds to its values; and what is written at once
 LONGEST_TEXT = 1_000  # the most characters in a stored text observation
 TMAZE = re.compile(r"rrl/tmaze/length-(?P<length>[0-9]{1,9})-distractors-(?P<distractors>[0-9]{1,9})-v0")

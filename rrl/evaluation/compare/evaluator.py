@@ -1,6 +1,6 @@
 """Comparing with the baseline as an `eval.method`, in a world or else by fitted Q evaluation."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +10,12 @@ from rrl.config import Config
 from rrl.core import UserError, collect_warnings, print_note
 from rrl.data import Spec
 from rrl.data.prepare import require_data_fits
+from rrl.deploy.policy import Policy
 from rrl.evaluation.compare.judge import Judged, WorldJudge
 from rrl.evaluation.compare.verdict import ENOUGH_STEPS, Estimate, judge, lower_bound, too_short
 from rrl.evaluation.fqe.evaluator import FQEEvaluator
-from rrl.policy import Policy
-from rrl.training import Method, Task, compute_context, default_threads
+from rrl.runtime import compute_context, default_threads
+from rrl.training import Method, Task
 from rrl.training.world_fit import require_fittable
 
 FQE_OPTIMISM = 0.25  # the share of a gain that FQE's network may have made up, which its own interval omits
@@ -23,7 +24,7 @@ FQE_OPTIMISM = 0.25  # the share of a gain that FQE's network may have made up, 
 class Comparison:
     """Judges policies on one task. `world` is None if none can be fitted, and `why_no_world` then says why."""
 
-    def __init__(self, folder: Path, config: Config, task: Task, check_stop: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, config: Config, task: Task) -> None:
         assert task.dataset
         self.config, self.task, self.why_no_world = config, task, None
         try:
@@ -31,7 +32,7 @@ class Comparison:
         except UserError as error:
             self.why_no_world = str(error).partition(": use")[0].rstrip(".")
             print_note(f"No world can be fitted, so fitted Q evaluation judges. {self.why_no_world}.")
-        self.world = None if self.why_no_world else WorldJudge(folder, config, task, check_stop)
+        self.world = None if self.why_no_world else WorldJudge(folder, config, task)
 
     @property
     def method(self) -> str:
@@ -76,15 +77,15 @@ class CompareEvaluator(Method):
     key, title, uses_data, periodic = "comparison", "A comparison", True, False
     eval_keys = (*FQEEvaluator.eval_keys, "world.steps")
 
-    def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> dict[str, Any]:
+    def evaluate(self, policy: Policy) -> dict[str, Any]:
         config, task = self.config, self.task
         with compute_context(task.device, config.train.threads or default_threads(task.spec.size), 0):
             # Every job of a sweep gets the same judge, whatever its own seed.
-            comparison = Comparison(Path(str(config.out), "compare"), config.with_values({"seed": 0}), task, check_stop)
+            comparison = Comparison(Path(str(config.out), "compare"), config.with_values({"seed": 0}), task)
             return comparison.judge(policy).entry | {"method": comparison.method}
 
     def report(self, policy: Policy) -> dict[str, Any]:
-        return self.evaluate(policy, lambda: None)
+        return self.evaluate(policy)
 
     @staticmethod
     def describe(report: dict[str, Any]) -> dict[str, str]:

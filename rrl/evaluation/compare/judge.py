@@ -1,6 +1,5 @@
 """Judges policies in a world that was fitted apart from any that trained them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from rrl.config import Config, ModelConfig
 from rrl.core import format_names
 from rrl.data import measure_scales
 from rrl.data.replay import ReplayBuffer
+from rrl.deploy.policy import Policy, load_policy
 from rrl.evaluation.compare.players import WARM_UP, Arena, Played, Player, Stretches
 from rrl.evaluation.compare.verdict import (
     ENOUGH_STEPS,
@@ -25,9 +25,9 @@ from rrl.evaluation.compare.verdict import (
     judge,
     too_short,
 )
-from rrl.nn.trace import Traced
-from rrl.policy import Policy, load_policy
-from rrl.training import Task, seeded
+from rrl.runtime import check_stop, seeded
+from rrl.runtime.trace import Traced
+from rrl.training import Task
 from rrl.training.world_fit import fit_in, fit_key, has_world, logged
 from rrl.world.imagine import Imagination
 from rrl.world.log import draw
@@ -52,7 +52,7 @@ class Judged(NamedTuple):
 
 
 class WorldJudge:
-    def __init__(self, folder: Path, config: Config, task: Task, check_stop: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, config: Config, task: Task) -> None:
         """The world and the baseline's clone are kept in `folder`, and used again for the same data and task."""
         assert task.dataset
         config = config.with_values({"seed": (config.seed + SEED_OFFSET) % 2**63})
@@ -60,13 +60,11 @@ class WorldJudge:
         assert task.dataset
         self.dataset = task.dataset
         self.folder, log = folder / f"world-{fit_key(config, task.dataset, task.spec)}", logged(task)
-        self.world = (
-            load_world(self.folder) if has_world(self.folder) else fit_in(self.folder, config, task, log, check_stop)
-        )
+        self.world = load_world(self.folder) if has_world(self.folder) else fit_in(self.folder, config, task, log)
         model = self.world.model.to(task.device)
         self.objective = Objective(config.env, task.spec, model.layout.known)
         with seeded(task.device, config.seed):
-            clone = self._clone(config, check_stop)
+            clone = self._clone(config)
         self.arena = arena = Arena(Imagination(model, log, self.objective), clone)
         with seeded(task.device, config.seed):
             self.stretches = self._choose_stretches()
@@ -94,7 +92,7 @@ class WorldJudge:
             float((errors.abs() > FAR).float().mean()) >= ENOUGH_FAR,
         )
 
-    def _clone(self, config: Config, check_stop: Callable[[], None]) -> Policy:
+    def _clone(self, config: Config) -> Policy:
         task, dataset = self.task, self.task.dataset
         assert dataset
         path = self.folder / f"baseline-{fit_key(config, dataset, task.spec, config.env.baseline)}.pt"

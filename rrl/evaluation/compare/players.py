@@ -8,10 +8,10 @@ from torch import Tensor
 from rrl.core import UserError, format_names, normalize_name, require
 from rrl.core.observations import map_parts
 from rrl.data import Spec
+from rrl.deploy.acting import act, acting_carry
+from rrl.deploy.policy import Policy
 from rrl.nn import deterministic_action
-from rrl.nn.acting import act, acting_carry
-from rrl.nn.seeding import reseed
-from rrl.policy import Policy
+from rrl.runtime.seeding import reseed
 from rrl.world.imagine import Imagination, select
 from rrl.world.model import of_member
 

@@ -13,9 +13,9 @@ from rrl.core import DivergedError, UserError, warn
 from rrl.core.observations import map_parts, named_parts
 from rrl.data import Episodes, Spec, row_blocks
 from rrl.data.replay import ReplayBuffer, Slices
+from rrl.deploy.policy import Policy
 from rrl.evaluation.fqe.learner import FQE, LEARNING_RATE, RESAMPLES, TAU
 from rrl.nn import deterministic_action, only_allowed
-from rrl.policy import Policy
 
 DECAY_SHARE = 0.4  # the learning rate falls to zero over this last share of the fit
 MAX_EPISODES = 10_000  # the value is the mean over at most this many starts

@@ -1,6 +1,6 @@
 """FQE as an `eval.method`: the settings of the fit, and how its result is shown."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,10 +11,11 @@ from rrl.core import UserError, collect_warnings, warn
 from rrl.core.observations import map_parts
 from rrl.data import Spec
 from rrl.data.prepare import infer_frames
+from rrl.deploy.policy import Policy
 from rrl.evaluation.fqe.estimate import FitSettings, fitted_value
 from rrl.nn.memory.mingru import MinGRUConfig, episode_timescale
-from rrl.policy import Policy
-from rrl.training import Method, compute_context, default_threads
+from rrl.runtime import compute_context, default_threads
+from rrl.training import Method
 
 UPDATES, UPDATES_ON_LONG_EPISODES = 10_000, 1_500
 ROWS, ROWS_OF_LONG_EPISODES, SHORT_EPISODE, SLICE = 32, 8, 32, 8
@@ -32,7 +33,7 @@ class FQEEvaluator(Method):
     )
     eval_keys += ("env.reward", "env.baseline", "env.constraints", "env.missing", "env.period", "env.time_format")
 
-    def evaluate(self, policy: Policy, check_stop: Callable[[], None]) -> dict[str, Any]:
+    def evaluate(self, policy: Policy) -> dict[str, Any]:
         return self.report(policy)
 
     def report(self, policy: Policy) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from rrl.config import ModelConfig
 from rrl.data import Batch, Episodes, Scales, Spec, measure_scales
 from rrl.losses import masked_mean, multi_step_target, td_loss
 from rrl.nn import HistoryEncoder, mlp
-from rrl.nn.trace import Traced
 from rrl.registry import MEMORIES
+from rrl.runtime.trace import Traced
 
 RESAMPLES = 8  # extra outputs of Q for the bootstrap, each trained with its own random weights on the episodes
 LEARNING_RATE, TAU, N_STEP, REWARD_SCALE = 1e-3, 0.1, 8, 0.1

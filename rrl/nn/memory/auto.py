@@ -1,4 +1,4 @@
-"""`model=auto` is an LSTM until `rrl.workflows.auto_model` has chosen a memory from the data."""
+"""`model=auto` is an LSTM until `rrl.commands.job.auto_model` has chosen a memory from the data."""
 
 from rrl.nn import register_memory
 from rrl.nn.memory.lstm import LSTM

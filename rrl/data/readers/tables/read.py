@@ -24,8 +24,8 @@ from rrl.data.readers.tables.files import TableFile, extension, table_files, wit
 from rrl.data.readers.tables.gather import ColumnReader
 from rrl.data.readers.tables.long_form import LongTable
 from rrl.data.readers.tables.times import with_date_column
-from rrl.formulas import find_column
 from rrl.registry import READERS
+from rrl.task.formulas import find_column
 
 READ_ERRORS = (
     ValueError,

@@ -1,0 +1,69 @@
+"""One job of a sweep, in its own process: it is started, resumed, or found to be finished."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+
+from rrl.commands.job.start import resume, start
+from rrl.commands.sweep.supervisor import JobSpec
+from rrl.config import dotted
+from rrl.core import DivergedError, Interrupted, SimulatorCrashed, UserError, cause_of, print_note
+from rrl.evaluation import METHODS
+from rrl.registry import load_plugins
+from rrl.runs import RunFolder
+from rrl.runtime import device_for_slot
+
+
+def serve(encoded: str) -> int:
+    threading.Thread(target=_stop_with_the_supervisor, daemon=True).start()
+    return run_in_this_process(JobSpec.decode(encoded))
+
+
+def run_in_this_process(job: JobSpec) -> int:
+    """Returns the exit status."""
+    folder = RunFolder(job.folder)
+    with folder.locked(wait=True):  # the same job of an earlier attempt may still be saving
+        try:
+            if not is_done(job):
+                _train(job, folder)
+        except KeyboardInterrupt as stop:
+            return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
+        except Exception as error:
+            job.fail(cause_of(error))
+            expected = isinstance(error, UserError | DivergedError | SimulatorCrashed)
+            print_note(f"error: {error}" if expected else traceback.format_exc())
+            return 1
+    return 0
+
+
+def is_done(job: JobSpec) -> bool:
+    """A run is `finished` before an evaluation that comes at its end, so that one must be there too."""
+    if RunFolder(job.folder).status() != "finished":
+        return False
+    return METHODS[job.settings["eval"]["method"]].periodic or objective(job) is not None
+
+
+def objective(job: JobSpec) -> float | None:
+    """What a search maximises; None unless the job has finished."""
+    folder, method = RunFolder(job.folder), dotted(job.settings).get("eval.method", "")
+    return METHODS[method].objective(folder.read_result()) if folder.status() == "finished" else None
+
+
+def _train(job: JobSpec, folder: RunFolder) -> None:
+    load_plugins(job.settings["plugins"])
+    device = device_for_slot(job.settings["device"], job.slot)
+    if folder.checkpoint.exists():
+        resume(folder, {"device": device, "train.threads": job.settings["train"]["threads"]})
+        return
+    if not folder.policy.exists():  # an earlier attempt ended before it had learned anything
+        for file in (folder.config, folder.metrics, folder.result):
+            file.unlink(missing_ok=True)
+    start(job.settings | {"device": device}, job.typed, folder)
+
+
+def _stop_with_the_supervisor() -> None:
+    """The pipe ends when the supervisor closes it, or dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,101 @@
+"""A policy's step with a status, so that a host can fall back to its own controller. docs/export.md specifies it."""
+
+from collections.abc import Callable
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from rrl.core.observations import map_parts, named_parts
+from rrl.data import Carry, DiscreteActions, Frames, MultiDiscreteActions, Spec
+from rrl.deploy.acting import act, lost_readings
+from rrl.nn.encoder import HistoryEncoder
+from rrl.nn.networks import Actor, PureNetwork
+
+FINE, HELD, UNLIKE_DATA = 0, 1, 2
+RANGE_MARGIN, CHANGE_FACTOR = 0.25, 2.0  # of the data's range; times its largest change in a step
+STDS, CHANGE_STDS = 6.0, 30.0  # these serve for a policy that stores no ranges
+
+
+def guarded_act(
+    actor: Actor | PureNetwork,
+    observation: Frames,
+    carry: Carry,
+    first: Tensor,
+    applied: Tensor,
+    choose: Callable[[Tensor], Tensor],
+) -> tuple[Carry, Tensor]:
+    """Like `act`, and also the status `[*batch]`. `applied` `[*batch, entries]` led to this observation, or is NaN."""
+    spec = actor.encoder.spec
+    if not spec.discrete:  # an entry that is not known is the policy's own
+        own = spec.amounts.to_user_units(carry["action"]).reshape(applied.shape)
+        applied = torch.where(applied.isfinite() | ~applied.isfinite().any(-1, keepdim=True), applied, own)
+    is_known = applied.isfinite().all(-1)
+    carry = carry | {
+        "action": _rows(is_known, _encoded(spec, torch.where(is_known[..., None], applied, 0.0)), carry["action"])
+    }
+    broken = _is_unreadable(spec, observation, first) if spec.table.hold is None else first & False
+    stand_in = 0.0 if spec.table.hold is None else torch.nan  # `act` holds the last reading in place of a NaN
+    observation = map_parts(lambda part: torch.where(part.isfinite(), part, stand_in), observation)
+
+    after = act(actor, observation, carry, first, choose)
+    is_held, is_lost = first & False, broken
+    if "age" in after:
+        is_held, is_lost = (after["age"] > 1).any(-1), lost_readings(spec, after["age"]).any(-1)
+    # After readings were held, the change spans several steps.
+    steps = carry["age"].amax(-1, keepdim=True).clamp(min=1) if "age" in after else 1.0
+    is_unlike = _is_unlike_data(
+        actor.encoder, after["frame"], (after["frame"] - carry["frame"]) / steps, carry["started"] & ~first
+    )
+    for entry in spec.table.categories.keys() & spec.needed_entries:
+        code, count = cast(Tensor, observation)[..., entry], len(spec.table.categories[entry])
+        is_unlike = is_unlike | (code < 0) | (code >= count) | ((code.round() - code).abs() > 0)
+    if spec.limits_rate:  # with no fresh reading of the actuator, what was applied says where it stands
+        from_applied = is_known & (is_held | is_lost | (not spec.actuator))
+        after["action"] = after["action"].clamp(*spec.amounts.reach(carry["action"], from_applied))
+    # With no rule for holding, a step with a lost reading is skipped: the memory stays, and the last action repeats.
+    skipped = carry | {"started": carry["started"] & ~first}
+    after = map_parts(lambda new, old: _rows(broken, old, new), after, skipped)
+    return after, torch.where(is_lost | is_unlike, UNLIKE_DATA, is_held.long())
+
+
+def _is_unreadable(spec: Spec, observation: Frames, first: Tensor) -> Tensor:
+    """`[*batch]`: whether an entry that the policy reads is NaN or infinite."""
+    parts = list(named_parts(spec.visible(observation)).values())
+    if spec.limits_rate and spec.actuator:
+        parts.append(cast(Tensor, observation)[..., list(spec.actuator)])
+    return torch.stack([(~part.isfinite()).reshape((*first.shape, -1)).sum(-1) for part in parts]).sum(0) > 0
+
+
+def _is_unlike_data(encoder: HistoryEncoder, numbers: Tensor, change: Tensor, has_previous: Tensor) -> Tensor:
+    if ranges := encoder.spec.ranges:
+        low, high, largest = numbers.new_tensor(ranges).unbind(1)
+        slack = RANGE_MARGIN * (high - low) + 1e-5 * high.abs()
+        low, high, largest = low - slack, high + slack, CHANGE_FACTOR * largest + 1e-5 * high.abs()
+    else:
+        low, high = encoder.frame_mean - STDS * encoder.frame_std, encoder.frame_mean + STDS * encoder.frame_std
+        largest = CHANGE_STDS * encoder.change_std
+    return ((numbers < low) | (numbers > high) | ((change.abs() > largest) & has_previous[..., None])).sum(-1) > 0
+
+
+def _encoded(spec: Spec, applied: Tensor) -> Tensor:
+    """A text label comes as its index among the labels."""
+    actions = spec.actions
+    if isinstance(actions, DiscreteActions):
+        labels = range(actions.size) if isinstance(actions.labels[0], str) else actions.labels
+        return (applied - applied.new_tensor(labels)).abs().argmin(-1)
+    if not isinstance(actions, MultiDiscreteActions):
+        return actions.to_unit(applied)
+    entries = zip(applied.split(1, -1), actions.values, strict=True)
+    places = [(entry - entry.new_tensor(values.tolist())).abs().argmin(-1) for entry, values in entries]
+    if len(actions.branches) > 1:
+        return torch.stack(places, -1)
+    joint = places[0]
+    for place, count in zip(places[1:], actions.counts[1:], strict=True):
+        joint = joint * count + place
+    return joint
+
+
+def _rows(chosen: Tensor, ours: Tensor, otherwise: Tensor) -> Tensor:
+    chosen = chosen.reshape((*chosen.shape, *[1] * (ours.ndim - chosen.ndim)))
+    return (chosen & ours) | (~chosen & otherwise) if ours.dtype == torch.bool else torch.where(chosen, ours, otherwise)

@@ -1,0 +1,1 @@
+"""What the user declares about a task: its formulas, and the roles of its signals."""
