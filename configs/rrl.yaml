@@ -36,7 +36,10 @@ env:
   reward: null # a formula, which replaces the logged reward; docs/tasks.md explains it and the keys down to time_format
   baseline: null # a condition: the rows in which the controller to beat was in charge; null is all rows
   constraints: {} # by name, comparisons that should hold at every step
-  exogenous: null # the observations that no action affects
+  exogenous: null # the observations that act on the plant, and that no action affects, such as the weather
+  setpoints: null # the observations that only the controller and the formulas read: targets, prices, schedules
+  terminal_cost: null # what a true end costs a model-based policy, in the reward's units
+  min_gain: null # the least gain of a step that is worth having; null follows the rewards' standard deviation
   actuator: null # the observations that show where the actuators stand, one for each entry of the action
   limits: # a number, or one for each entry of the action
     low: null

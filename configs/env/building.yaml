@@ -5,7 +5,8 @@ columns:
   time: Timestamp
   observation: [TT-101.PV, TT-900.PV, RT-901.PV, TARIFF.PV, OCC-101.ST, TIC-101.SP, FV-101.ZT]
   action: FV-101.OP
-exogenous: [TT-900.PV, RT-901.PV, TARIFF.PV, OCC-101.ST, TIC-101.SP]
+exogenous: [TT-900.PV, RT-901.PV, TARIFF.PV, OCC-101.ST]
+setpoints: [TIC-101.SP]
 actuator: [FV-101.ZT]
 missing: {markers: [Bad], hold: 3}
 limits: {low: 0, high: 100, rate: 10}

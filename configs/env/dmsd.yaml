@@ -5,5 +5,5 @@ observe: positions
 observe_sets:
   positions: [0, 1, 4, 5] # with the targets
   velocities: [2, 3, 4, 5]
-exogenous: [4, 5]
+setpoints: [4, 5]
 reward: -log(abs(next(obs[0] - obs[4])) + 0.01) - log(abs(next(obs[1] - obs[5])) + 0.01)

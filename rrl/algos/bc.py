@@ -13,7 +13,7 @@ from rrl.nn import Actor
 
 @dataclass(frozen=True, kw_only=True)
 class BCConfig(OfflineConfig):
-    needs_rewards = False
+    needs_rewards, clones = False, True
 
     def advice(self, task: TaskInfo) -> str:
         return "learning from the rewards too: algo=cql"

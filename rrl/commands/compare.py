@@ -10,9 +10,17 @@ from typing import Any
 
 from tqdm import tqdm
 
-from rrl.commands.job.comparing import comparison_config, find_policies, has_objective_of, page_details, run_of
+from rrl.commands.job.comparing import (
+    comparison_config,
+    find_policies,
+    has_objective_of,
+    page_details,
+    period_of,
+    run_of,
+)
 from rrl.commands.job.stored_run import logs_of_run
 from rrl.commands.report.decision import Details, render_decision
+from rrl.commands.report.outdated import PREFIXES, is_rrls
 from rrl.commands.report.text import printable
 from rrl.config.arguments import Overrides, parse, pop_json, require_only, to_arguments
 from rrl.core import UserError, aligned_rows, require, warn, write_text
@@ -23,9 +31,10 @@ from rrl.registry import load_plugins
 from rrl.runs import RunFolder
 from rrl.runtime import compute_context, default_threads, pick_device
 from rrl.training import Task
+from rrl.training.world_fit import require_same_period
 
 KEYS = ("runs", "env", "out", "json", "plugins", "seed", "device", "train.threads", "world.steps", "eval.updates")
-FORMAT_VERSION, MAX_DRAWN = 1, 12
+FORMAT_VERSION, MAX_DRAWN = 2, 12
 
 
 def compare(runs: str | os.PathLike[str] | Overrides, overrides: Overrides = ()) -> dict[str, Any]:
@@ -50,12 +59,9 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
     require(paths := find_policies(root), f"There are no runs with a policy, and no policy files, in {root}.")
     out = RunFolder(values.pop("out", None) or (root if root.is_dir() else root.parent) / "compare")
     out.require_unused()
-    page, result = out.path / "comparison.html", out.path / "comparison.json"
-    for file, start in ((page, b'<!doctype html>\n<html lang="en"><head><meta'), (result, b'{\n  "policies"')):
-        require(
-            not file.exists() or file.read_bytes().startswith(start),
-            f"{file} exists, and is not rrl's. Choose another out.",
-        )
+    page, result = (out.path / name for name in PREFIXES)
+    for file in (page, result):
+        require(not file.exists() or is_rrls(file), f"{file} exists, and is not rrl's. Choose another out.")
     load_plugins(values.get("plugins"))
     policies, skipped = {}, dict[str, str]()
     for path in paths:
@@ -75,6 +81,7 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
         comparison = Comparison(out.path, config, task)
         for path, policy in tqdm(policies.items(), desc="Comparing", unit="policy", leave=False, disable=None):
             with _skipping(path, root, skipped):
+                require_same_period("The policy", policy.spec.table.period or period_of(path), dataset.table.period)
                 judged = comparison.judge(policy)
                 entries.append({"run": str(path)} | judged.entry)
                 details.append(page_details(comparison.world, judged))
@@ -86,8 +93,9 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
             "skipped": skipped,
             "method": comparison.method,
             "why_no_world": comparison.why_no_world,
-            "baseline_reward": world and float(world.baselines[0].rewards.mean()),
-            "self_check": world and world.self_check,
+            "baseline_reward": world and world.arena.baseline_reward,
+            "self_check": world and world.arena.self_check,
+            "effects": world and world.world.report["effects"],
             "world": world and str(world.folder),
             "page": str(page),
         }
@@ -101,7 +109,7 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
     for path, entry in zip(paths, entries, strict=True):
         if (run := run_of(path)) and path in (run.path, run.policy) and has_objective_of(config, run):
             own = {key: value for key, value in entry.items() if key != "run"}
-            run.add_to_result("comparison", own | {"method": comparison.method}, dataset.sha256)
+            run.add_to_result("comparison", own | {"method": comparison.method, "page": str(page)}, dataset.sha256)
     return report
 
 
@@ -124,14 +132,15 @@ def _text(report: dict[str, Any]) -> str:
         rows["gain"] = "{:+.3g} a step, from {:+.3g} to {:+.3g}".format(entry["gain"], *entry["gain_interval"])
         for name, shares in entry["constraints"].items():
             ours = "an unknown share" if shares["broken"] is None else f"{shares['broken']:.1%}"
-            rows[f"  {name}"] = (
-                f"broken in {ours} of the steps, and by the controller in {shares['broken_by_baseline']:.1%}"
-            )
+            theirs = "the controller in {broken_by_baseline:.1%} simulated, and {logged:.1%} logged".format(**shares)
+            rows[f"  {name}"] = f"broken in {ours} of the simulated steps; by {theirs}"
         if ends := entry.get("ends"):
             rows["true ends"] = "in {policy:.0%} of the stretches, and the controller in {baseline:.0%}".format(**ends)
         blocks.append(aligned_rows(rows))
     method = (
-        "a world, fitted apart from any that trained a policy" if report["method"] == "world" else "fitted Q evaluation"
+        "a world, fitted on steps that no policy's own world saw"
+        if report["method"] == "world"
+        else "fitted Q evaluation"
     )
     last = {
         "judged by": method,

@@ -2,15 +2,15 @@
 
 import json
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from rrl.commands.job import open_data, optional_simulator
+from rrl.commands.survey.effects import effect_rows
 from rrl.commands.sweep.plan import key_of
-from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments
+from rrl.config.arguments import Overrides, parse, parse_flags, pop_json, require_only, to_arguments, to_override
 from rrl.config.check import check
 from rrl.config.compose import Composer
 from rrl.core import Interrupted, aligned_rows, print_note, require, shell_argument
@@ -20,10 +20,12 @@ from rrl.runs import RunFolder
 from rrl.runtime import Signals, compute_context, default_threads, pick_device
 from rrl.runtime.signals import StopRequested
 from rrl.training import Task
-from rrl.training.world_fit import fit_in, fit_key, has_world, logged, require_fittable
+from rrl.training.world_fit import fit_in, fit_key, has_world, logged, require_nothing_lost
+from rrl.world.roles import choose_roles
 from rrl.world.stored import load_world
 
 KEYS = ("env", "seed", "out", "json", "plugins", "device", "train.threads", "world.steps")
+WORLDS = Path("worlds")
 MAX_ROWS = 40  # in a table of the text
 
 
@@ -33,8 +35,10 @@ def fit(overrides: Overrides = (), *, data: Any = None) -> Path:
     if data is None:
         return Path(_fit(arguments)[0]["world"])
     require("env.dataset" not in map(key_of, arguments), "data= and env.dataset both name the data. Give one of them.")
-    with tempfile.TemporaryDirectory() as folder, saved_data(data, Path(folder)) as path:
-        return fit([*arguments, f"env.dataset={path}"])
+    # A world holds no copy of its log, and `World-v0` needs one, so the data is saved beside the world's folder.
+    out = parse(parse_flags(arguments).overrides).get("out")
+    with saved_data(data, Path(out).expanduser().absolute().parent if out else WORLDS.absolute()) as path:
+        return fit([*arguments, f"env.dataset={to_override(str(path))}"])
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -49,21 +53,23 @@ def _fit(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
     require_only(values, KEYS, "fit")
     as_json, config = pop_json(values), check(Composer(flags.config_dir).compose(values))
     require(config.env.dataset, "Name the data: env=TASK.yaml, env.dataset=FILE, or a preset such as env=building.")
-    folder = RunFolder(config.out or Path("worlds", RunFolder.fresh("world").path.name))
+    folder = RunFolder(config.out or WORLDS / RunFolder.fresh("world").path.name)
     folder.require_unused()
+    require_nothing_lost(folder.path)
     device = pick_device(config.device)
     with redirect_stdout(sys.stderr):  # simulators print banners
         dataset = open_data(config.env, env := optional_simulator(config.env))
     for note in dataset.notes:
         print_note(note)
     spec = infer_spec(dataset, env, config.env)
-    require_fittable(dataset, spec, config.env)
-    task, threads = Task(spec, device, dataset), config.train.threads or default_threads(spec.size)
+    choose_roles(dataset, spec, config.env)
+    task, threads = Task(spec, device, dataset, env), config.train.threads or default_threads(spec.size)
     with folder.locked(), compute_context(device, threads, config.seed), Signals() as signals:
         if has_world(folder.path):
             world = load_world(folder.path)
             require(
-                world.key == fit_key(config, dataset, spec), f"{folder.path} holds another world. Choose another out."
+                world.key == fit_key(config, task, judged=False),
+                f"{folder.path} holds another world. Choose another out.",
             )
         else:
             try:
@@ -78,10 +84,8 @@ def _text(report: dict[str, Any]) -> str:
     shares = ", ".join(f"{kind} {share:.1%}" for kind, share in report["relative_errors"].items())
     about = {
         "world": report["world"],
-        "model": f"{report['kind']}, on the last {report['lags']} frames"
-        if report["kind"] == "linear"
-        else "recurrent",
-        "error": f'{shares}, where predicting "no change" is 100%',
+        "model": f"{report['kind']}, fitted {'by instrumental variables' if report['method'] == 'instruments' else 'directly'}",
+        "error": f'{shares} within 16 steps, where predicting "no change" is 100%',
         "delay": f"{report['delay']} steps",
         "reward": report["reward"] or "none",
         "replayed": ", ".join(report["exogenous"]) or "nothing",
@@ -95,11 +99,12 @@ def _text(report: dict[str, Any]) -> str:
         errors[name] = "".join(f"{'{error:.3g} ({no_change:.3g})'.format(**it):<22}" for _, it in shown).rstrip()
     responses = {
         f"{action} + {found['step']:.3g}": "; ".join(
-            f"{name} {it['change'][-1]:+.3g} after {len(it['change'])} steps, delay {it['delay']}"
+            f"{name} {it['change'][-1]:+.3g} after {len(it['change'])} steps"
             for name, it in list(found["columns"].items())[:3]
         )
         or "no clear effect"
         for action, found in list(report["step_responses"].items())[:MAX_ROWS]
     }
     titles = 'Root mean square error on held-out stretches, by steps ahead (and that of "no change")', "Step responses"
-    return f"{aligned_rows(about)}\n\n{titles[0]}\n{aligned_rows(errors)}\n\n{titles[1]}\n{aligned_rows(responses)}"
+    effects = aligned_rows(effect_rows(report["effects"]))
+    return f"{aligned_rows(about)}\n\nEffects\n{effects}\n\n{titles[0]}\n{aligned_rows(errors)}\n\n{titles[1]}\n{aligned_rows(responses)}"

@@ -12,6 +12,7 @@ from typing import Any
 from rrl.commands.job import open_data, optional_simulator
 from rrl.commands.survey.columns import survey_columns
 from rrl.commands.survey.draft import describe_table, draft_task
+from rrl.commands.survey.effects import describe_effects, survey_effects
 from rrl.commands.survey.memory_span import measure_memory
 from rrl.commands.survey.survey import draw_data, survey
 from rrl.commands.survey.task_figures import describe_task, task_figures
@@ -95,6 +96,7 @@ def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, An
         "action_type": "discrete" if spec.discrete else "continuous",
         **survey(dataset, spec),
         **task_figures(dataset, spec),
+        **survey_effects(config, dataset, spec),
         "columns": dataset.columns,
         "notes": dataset.notes,
     }
@@ -105,9 +107,8 @@ def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, An
     if "action" in memory and (unexplained := min(memory["action"])) < DETERMINISTIC_ERROR:
         found = f"the history explains {1 - unexplained:.0%} of the actions' variance"
         advice = "The logs say little about other actions, so expect a model-free algorithm only to match it."
-        advice += " algo=model_based may beat it, if set points or disturbances moved the actions." * (
-            not spec.discrete
-        )
+        if any(effect["identified"] for effect in report["effects"].values()):
+            advice += " algo=model_based may beat it."
         warn(f"The behaviour is nearly deterministic: {found}. {advice}")
     picture.parent.mkdir(parents=True, exist_ok=True)
     draw_data(picture, dataset, report, span)
@@ -136,7 +137,7 @@ def _survey_text(report: dict[str, Any]) -> str:
     columns = {role: format_names(names) for role, names in report["columns"].items() if names}
     ranges = {name: span(stats) for name, stats in list(report["ranges"].items())[:MAX_RANGES]}
     ranges_title = f"Ranges, the first {MAX_RANGES}" if len(report["ranges"]) > MAX_RANGES else "Ranges"
-    tables = {"Columns": columns, ranges_title: ranges, **describe_task(report)}
+    tables = {"Columns": columns, ranges_title: ranges, **describe_task(report), **describe_effects(report)}
     sections = [aligned_rows(stats), *(f"{title}\n{aligned_rows(rows)}" for title, rows in tables.items() if rows)]
     if report["notes"]:
         sections.append("\n".join(["How it was read", *report["notes"]]))

@@ -17,7 +17,8 @@ from rrl.core import UserError, first_line, require
 Overrides: TypeAlias = Sequence[str] | Mapping[str, Any]
 PATH_KEYS = ("out", "run", "runs", "video", "dataset", "env.dataset", "train.init_from", "env", "world.path")
 TEXT_KEYS = ("env.reward", "env.baseline", "env.constraints.", "env.time_format")  # matched by their start
-NAME_KEYS = ("env.columns.", "env.observe", "env.exogenous", "env.actuator", "env.missing.markers", "env.period")
+NAME_KEYS: tuple[str, ...] = ("env.columns.", "env.observe", "env.exogenous", "env.setpoints", "env.actuator")
+NAME_KEYS += ("env.missing.markers", "env.period")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -75,7 +75,10 @@ class EnvConfig(Section):
     baseline: str | None = None
     constraints: dict[str, Any] | None = None
     exogenous: Any = None
+    setpoints: Any = None
     actuator: Any = None
+    terminal_cost: float | None = setting(None)
+    min_gain: float | None = setting(None, at_least=0)
     limits: LimitsConfig = field(default_factory=LimitsConfig)
     missing: MissingConfig = field(default_factory=MissingConfig)
     period: Any = None
@@ -96,8 +99,11 @@ class EnvConfig(Section):
         seen, allowed = self.observed, "null, a name, or a list of indices or keys like [0,1]"
         is_list = isinstance(seen, list) and seen and _are_names(seen)
         require(seen is None or is_list, f"env.observe must be {allowed}, not {seen}.")
-        for key, names in (("exogenous", self.exogenous), ("actuator", self.actuator)):
-            require(_are_names(names), f"env.{key} must list observations by name or index, not {names}.")
+        for key in ("exogenous", "setpoints", "actuator"):
+            require(
+                _are_names(names := getattr(self, key)),
+                f"env.{key} must list observations by name or index, not {names}.",
+            )
         _require_time_format(self.time_format)
         _ = self.formulas, self.period_seconds  # their mistakes show before any data is read
 

@@ -147,6 +147,7 @@ class AlgoConfig(Section):
     needs_data: ClassVar[bool] = True  # false for an algorithm that can learn from a simulator alone
     needs_rewards: ClassVar[bool] = True
     needs_world: ClassVar[bool] = False  # true for one whose learner is a `WorldLearner`
+    clones: ClassVar[bool] = False  # true for one that begins by cloning, and saves an average of its actor
     name: str
     gamma: float = setting(0.99, at_least=0, at_most=1)
     memory_lr_scale: float = setting(auto=True, above=0)  # the memory's learning rate, as a share of the head's
@@ -182,12 +183,15 @@ class ModelConfig(Section):
     head_sizes: list[int] = setting(auto=True)  # the widths of each head's layers
     differences: bool = True  # also input each frame's change from the one before
     previous_action: bool = setting(auto=True)  # also input the action that led to each frame
+    incremental: bool = setting(auto=True, if_absent=False)  # add to the previous action, as a PI controller does
     layer_norm: bool = True  # in the Q heads
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.state_shape, list | dict | None):
             raise UserError("model.state_shape must be a list of whole numbers, such as [2,3], or one for each part.")
+        if self.incremental and (self.previous_action is False or not self.differences):
+            raise UserError("model.incremental needs model.previous_action and model.differences.")
         widths = self.head_sizes
         if widths is not None and not (widths and all(isinstance(width, int) and width > 1 for width in widths)):
             raise UserError("model.head_sizes must list at least one width, each 2 or more, such as [256,256].")

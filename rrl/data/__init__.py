@@ -4,6 +4,6 @@ from rrl.data.actions import Actions, ContinuousActions, DiscreteActions, MultiD
 from rrl.data.blocks import BLOCK_VALUES, GrowingArray, Table, convert_rows, require_memory, row_blocks, storage_dtype
 from rrl.data.episodes import Dataset, Episodes, ScoreScale
 from rrl.data.moves import encode_actions, logged_moves
-from rrl.data.scales import Scales, measure_ranges, measure_scales
+from rrl.data.scales import Scales, measure_ranges, measure_scales, measure_unseen_actions
 from rrl.data.spec import Batch, Carry, Frames, Scalars, Spec, channels_first
 from rrl.data.table_columns import TableColumns

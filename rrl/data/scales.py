@@ -15,7 +15,9 @@ from rrl.data.moves import encode_actions
 from rrl.data.spec import Spec, channels_first
 
 PIXEL_SAMPLE = 1 << 24  # how many pixel values, from evenly spaced images, the mean and std are estimated from
-MAX_RANGES = 10_000
+MAX_RANGES, RANGE_MARGIN = 10_000, 0.25  # a value is unlike the data beyond this share of its range
+# A gap is this share of the commands' range that holds at most this share of them, with this share on either side.
+GAP_WIDTH, GAP_SHARE, GROUP_SHARE = 0.1, 0.01, 0.05
 STRETCHES, STRETCH_STEPS = 10_000, 100  # a sample; and the horizon of the default discount
 RESOLUTION = 1e-7  # float32's precision: a smaller std, relative to the values, is rounding error
 
@@ -119,6 +121,23 @@ def measure_ranges(episodes: Episodes, spec: Spec) -> tuple[tuple[float, float, 
         changes = numbers.diff(dim=0, prepend=numbers[:1]).abs() * torch.as_tensor(~is_first[rows])[:, None]
         found.append(torch.stack([-numbers.amin(0), numbers.amax(0), changes.amax(0)], 1))
     return tuple((-low, high, change) for low, high, change in torch.stack(found).amax(0).tolist())
+
+
+def measure_unseen_actions(episodes: Episodes, spec: Spec) -> tuple[tuple[int, float, float], ...]:
+    """`Spec.unseen_actions`: those well beyond the logged range, and any wide gap between two groups of commands."""
+    if spec.discrete or spec.amounts.labels or spec.actions.size > MAX_RANGES:
+        return ()
+    found, sample = [], np.sort(spec.actions.encode(episodes.actions[:: 1 + len(episodes.actions) // 100_000]), 0)
+    low, high = (spec.actions.encode(extreme(episodes.actions, 0)[None])[0] for extreme in (np.min, np.max))
+    few, many = max(1, round(GAP_SHARE * len(sample))), round(GROUP_SHARE * len(sample))
+    for entry, (values, span) in enumerate(zip(sample.T, high - low, strict=True)):
+        slack = RANGE_MARGIN * span + GAP_SHARE
+        found += [(entry, -2.0, float(low[entry] - slack)), (entry, float(high[entry] + slack), 2.0)]
+        edges = values[many : len(values) - many : few] if len(values) * GAP_SHARE > 1 else values[:0]
+        for at in np.flatnonzero(np.diff(edges) > GAP_WIDTH * span):
+            inset = GAP_WIDTH * span / 4
+            found.append((entry, float(edges[at] + inset), float(edges[at + 1] - inset)))
+    return tuple(it for it in found if it[1] < 1 and it[2] > -1)
 
 
 def _moments(read: Callable[[np.ndarray], np.ndarray], used: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,8 @@
 """The `Spec`, which describes a task and prepares raw observations for the networks, and the `Batch` they train on."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -38,6 +38,8 @@ class Spec:
     table: TableColumns = field(default_factory=TableColumns)
     # For each of a frame's plain numbers, its lowest and highest value in the data, and its largest change in a step.
     ranges: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
+    # The commands that the data never shows: an entry of the action, and an interval within ±1.
+    unseen_actions: tuple[tuple[int, float, float], ...] = field(default=(), repr=False)
 
     @cached_property
     def frame_shape(self) -> Shape | dict[str, Shape]:
@@ -109,6 +111,21 @@ class Spec:
     @property
     def limits_rate(self) -> bool:
         return not self.discrete and bool(self.amounts.rate)
+
+    @property
+    def without_rate(self) -> "Spec":
+        return replace(self, actions=replace(self.amounts, rate=()))
+
+    def of_entries(self, entries: Sequence[int]) -> "Spec":
+        """Its `prepare` gives these entries of a vector, with categories one-hot."""
+        return replace(self, observe=tuple(entries))
+
+    def is_unseen(self, actions: Tensor) -> Tensor:
+        """`[..., A]` bool: which entries of `actions` `[..., A]` within ±1 are unlike any in the data."""
+        found, entries = actions != actions, torch.arange(actions.shape[-1], device=actions.device)
+        for entry, low, high in self.unseen_actions:
+            found = found | ((actions > low) & (actions < high) & (entries == entry))
+        return found
 
     @property
     def actuator(self) -> tuple[int, ...]:

@@ -25,6 +25,7 @@ class TableColumns:
     hold: int | None = None
     markers: tuple[str, ...] = ()  # in lower case
     typical: tuple[float, ...] = ()  # with `hold`: stands in for an entry that has had no reading yet
+    period: float | None = None  # of a step, in seconds, if the log has dates or `env.period`
 
     def entries(self, observation_size: int, action_size: int) -> dict[str, list[Entry]]:
         """The names by which a formula reads a step's observation and action."""

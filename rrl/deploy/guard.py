@@ -8,12 +8,13 @@ from torch import Tensor
 
 from rrl.core.observations import map_parts, named_parts
 from rrl.data import Carry, DiscreteActions, Frames, MultiDiscreteActions, Spec
+from rrl.data.scales import RANGE_MARGIN
 from rrl.deploy.acting import act, lost_readings
 from rrl.nn.encoder import HistoryEncoder
 from rrl.nn.networks import Actor, PureNetwork
 
 FINE, HELD, UNLIKE_DATA = 0, 1, 2
-RANGE_MARGIN, CHANGE_FACTOR = 0.25, 2.0  # of the data's range; times its largest change in a step
+CHANGE_FACTOR = 2.0  # times the data's largest change in a step
 STDS, CHANGE_STDS = 6.0, 30.0  # these serve for a policy that stores no ranges
 
 
@@ -53,6 +54,8 @@ def guarded_act(
     if spec.limits_rate:  # with no fresh reading of the actuator, what was applied says where it stands
         from_applied = is_known & (is_held | is_lost | (not spec.actuator))
         after["action"] = after["action"].clamp(*spec.amounts.reach(carry["action"], from_applied))
+    if spec.unseen_actions:
+        is_unlike = is_unlike | (spec.is_unseen(after["action"]).sum(-1) > 0)
     # With no rule for holding, a step with a lost reading is skipped: the memory stays, and the last action repeats.
     skipped = carry | {"started": carry["started"] & ~first}
     after = map_parts(lambda new, old: _rows(broken, old, new), after, skipped)

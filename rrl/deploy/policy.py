@@ -26,7 +26,7 @@ from rrl.nn import Actor, PureNetwork, deterministic_action, greedy_action, only
 from rrl.nn.stored_weights import require_weights_fit
 from rrl.registry import MEMORIES
 
-FORMAT, FORMAT_VERSION = "rrl policy", 3
+FORMAT, FORMAT_VERSION = "rrl policy", 4
 
 
 class Exploration(NamedTuple):

@@ -6,6 +6,7 @@ from rrl.config import ModelConfig
 from rrl.data import Batch, Carry, Frames, Scales, Spec
 from rrl.nn.encoder import HistoryEncoder
 from rrl.nn.heads import QHeads, mlp, only_allowed
+from rrl.nn.incremental import IncrementalHead
 
 
 class Recurrent(nn.Module):
@@ -25,13 +26,15 @@ def encode(batch: Batch, *networks: Recurrent) -> list[Tensor]:
 class Actor(Recurrent):
     """The network that acts. Its head gives a score for each discrete action, or a Gaussian's `2A` parameters."""
 
-    head: nn.Sequential
+    head: nn.Sequential | IncrementalHead
 
     def __init__(self, spec: Spec, model: ModelConfig, scales: Scales | None = None) -> None:
         super().__init__()
         self.encoder = HistoryEncoder(spec, model, scales)
         outputs = spec.actions.size if spec.discrete else 2 * spec.actions.size
         self.head = mlp(self.encoder.output_size, model.head_sizes, outputs, model.layer_norm and spec.discrete)
+        if model.incremental:
+            self.head = IncrementalHead(self.head, spec.state_size, spec.amounts)
 
     def forward(self, batch: Batch) -> Tensor:
         """`[B, T+1, outputs]`. Actions that the data's masks forbid get a very low score."""

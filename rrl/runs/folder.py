@@ -15,8 +15,8 @@ from rrl.core import UserError, load_tensors, require, require_version, save_ten
 from rrl.core.storage import PARTIAL, naming, open_to_append
 
 MAX_RESULT_BYTES = 1 << 26
-FOLDER_VERSION = 4  # of config.yaml, metrics.jsonl and result.json; it is stored in result.json
-CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 4
+FOLDER_VERSION = 5  # of config.yaml, metrics.jsonl and result.json; it is stored in result.json
+CHECKPOINT, CHECKPOINT_VERSION = "rrl checkpoint", 5
 NOT_EVALUATED = {"episodes": 0} | dict.fromkeys(("return_mean", "return_std", "normalized_score", "heldout", "fqe"))
 
 
@@ -33,10 +33,23 @@ def final_metrics(result: dict[str, Any]) -> dict[str, float]:
 
 
 def upgraded_weights(stored: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint's weights, for a learner with these `own` ones. Version 4 renamed one buffer, and added another."""
+    """A checkpoint's weights, for a learner with these `own` ones.
+
+    Version 4 renamed one buffer and added another, and version 5 dropped one.
+    """
     old, new = "behavior_error", "behavior.error"
     added = {name: own[name] for name in own.keys() & {"entry_errors"}}
-    return added | {new if name == old and new in own else name: value for name, value in stored.items()}
+    kept = {name: value for name, value in stored.items() if name != "far_share" or name in own}
+    return added | {new if name == old and new in own else name: value for name, value in kept.items()}
+
+
+def _upgraded_result(result: dict[str, Any]) -> dict[str, Any]:
+    """Before version 5, no verdict from a world was checked for the bias that feedback causes."""
+    found = result.get("comparison")
+    if isinstance(found, dict) and found.get("method") == "world" and "identified" not in found:
+        reason = f"An earlier release called it {found.get('verdict')}, with no check for bias. Run rrl compare again."
+        return result | {"comparison": found | {"verdict": "unknown", "reason": reason}}
+    return result
 
 
 @contextmanager
@@ -131,7 +144,7 @@ class RunFolder:
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(f"{self.result} is damaged, or is not rrl's. Copy the run again.") from error
         require_version(self.result, version, FOLDER_VERSION)
-        return result
+        return _upgraded_result(result)
 
     def add_to_result(self, key: str, value: Any, data_sha256: str) -> None:
         """Records a later evaluation of the last policy on the run's own data, unless the run is training."""

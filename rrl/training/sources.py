@@ -14,6 +14,7 @@ from rrl.data.replay.augment import shift_images
 from rrl.nn import encoders_in
 from rrl.runtime import check_stop, ranks
 from rrl.training.batch_source import BatchSource
+from rrl.training.cloning import CloneSource
 from rrl.training.play import Collector
 from rrl.training.task import Task, example_observation
 from rrl.training.updater import to_device
@@ -89,6 +90,8 @@ def make_source(config: Config, task: Task, learner: Learner, envs: list) -> tup
         logged, heldout = logged.split(config.eval.holdout) if config.eval.holdout else (logged, None)
     if logged and isinstance(learner, WorldLearner):
         return WorldSource(logged, learner, config, task), heldout
+    if logged and config.algo.clones and config.model.incremental:
+        return CloneSource(logged, learner, task, range(0, train.steps, config.eval.every), train.steps), heldout
     if logged and not envs:
         return LoggedSource(logged, spec if spec.images and train.augment is not False else None), heldout
     ring = RingBuffer(spec, example_observation(envs[0], spec), config.online.replay_size or 0, len(envs), *layout)

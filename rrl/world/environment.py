@@ -1,77 +1,86 @@
 """A world as a Gymnasium environment: `gymnasium.make("rrl:World-v0", path="worlds/plant")`."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
-from rrl.core import require
-from rrl.world.objective import Objective
-from rrl.world.stored import load_world
-
-MAX_STEPS = 1_000
+from rrl.config import EnvConfig
+from rrl.config.check import build_section
+from rrl.core import format_names, require, warn
+from rrl.data.prepare import require_data_fits
+from rrl.data.sources import absolute_name, load_dataset
+from rrl.runtime import seeded
+from rrl.sim.controller import Controller
+from rrl.sim.gain import EPISODE_STEPS
+from rrl.sim.log import Log
+from rrl.sim.plant import Plant
+from rrl.sim.simulate import Scenarios, simulate
+from rrl.world.stored import World, load_world, world_file
 
 
 class WorldEnv(gym.Env):
-    """An episode starts from a logged history, keeps one member of the ensemble, and replays the exogenous inputs."""
+    """An episode starts from a logged history, keeps one member of the ensemble, and replays the log's other inputs.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    The log is read from where it lay when the world was fitted, or from `dataset`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], dataset: str | os.PathLike[str] | None = None) -> None:
         world = load_world(path)
-        self.model, self.log, layout = world.model, world.log, world.model.layout
-        self.objective, self.actions = Objective(world.task, layout.spec, layout.known), layout.spec.amounts
-        has_reward = self.objective.reward_formula or layout.learns_reward
+        env = build_section(EnvConfig, {key: it for key, it in world.task.items() if key in EnvConfig.defaults()})
+        log = world.log if world.log and not dataset else _read_log(world, env, dataset, world_file(path))
+        self.plant, model = Plant(world.model, log, env, world.outcomes), world.model
+        has_reward = self.plant.objective.reward_formula or model.roles.learns_reward
         require(has_reward, f"The world in {path} has no reward. Fit it again with env.reward=FORMULA.")
-        self.length = min(MAX_STEPS, self.log.typical_length)
-        self.starts = self.log.steps(after=self.length)
-        low, high = (
-            np.array(bound, np.float32).reshape(self.actions.shape or 1)
-            for bound in (self.actions.low, self.actions.high)
-        )
-        self.action_space = gym.spaces.Box(low, high)
-        self.observation_space = gym.spaces.Box(*self._bounds())
+        if unclear := [name for name, it in zip(model.action_names, world.effects.identified, strict=True) if not it]:
+            warn(f"The effect of {format_names(unclear)} is not identified, so do not trust a policy from this world.")
+        self.length = min(EPISODE_STEPS, log.typical_length)
+        self.starts, limits = log.steps(after=self.length), model.spec.amounts
+        low, high = (np.array(bound, np.float32).reshape(limits.shape or 1) for bound in (limits.low, limits.high))
+        self.action_space, self.observation_space = gym.spaces.Box(low, high), gym.spaces.Box(*self._bounds())
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        model, count = self.model, self.model.outputs
-        bounds = torch.stack([*self.log.observations.aminmax(dim=0), model.typical])
-        learned = torch.stack([model.low, model.high, model.high]) * model.std[:count] + model.mean[:count]
-        bounds[:, list(model.layout.learned)] = learned
-        for entry, least, most in zip(self.actions.actuator, self.actions.low, self.actions.high, strict=False):
-            bounds[:2, entry] = torch.stack([bounds[0, entry].clamp(max=least), bounds[1, entry].clamp(min=most)])
-        low, high = bounds.aminmax(dim=0)
+        plant, model = self.plant, self.plant.model
+        logged = torch.stack([*plant.log.observations.aminmax(dim=0)])
+        actions = torch.tensor([[-1.0], [1.0]]).expand(-1, plant.spec.actions.size)
+        simulated = plant.observation(torch.stack([model.low, model.high]), actions, logged)
+        low, high = torch.cat([logged, simulated]).aminmax(dim=0)
         margin = 1.01 * (high - low) + 1e-3 * (1 + high.abs())
         return (low - margin).numpy(), (high + margin).numpy()
 
-    @torch.no_grad()
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        log, self.steps = self.log, 0
-        self.frame = self.starts[[self.np_random.integers(len(self.starts))]]
-        self.member = int(self.np_random.integers(self.model.architecture.members))
-        recent = log.around(self.frame, -self.objective.lookback, 1)
-        self.state, self.applied = self.model.start(log, self.frame), log.actions[recent]
-        is_known = torch.tensor([entry in self.model.layout.known for entry in range(self.model.layout.size)])
-        self.seen = torch.where(is_known, log.observations[recent], self.model.typical)
-        return self.seen[0, -1].numpy().copy(), {}
+        plant, model, rng, self.steps = self.plant, self.plant.model, self.np_random, 0
+        frame, member = self.starts[[rng.integers(len(self.starts))]], torch.tensor([rng.integers(model.members)])
+        self.scenario = Scenarios.at(plant, frame, member)
+        with seeded(frame.device, int(rng.integers(2**62))):
+            self.noise = model.noise(plant.log, frame, self.length, expected=False)
+        is_known = torch.tensor([entry in model.known for entry in range(len(model.names))])
+        return torch.where(is_known, self.scenario.observations[0, -1], model.typical).numpy(), {}
 
     @torch.no_grad()
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        model, spec = self.model, self.model.layout.spec
-        if np.size(action) != self.actions.size or not np.isfinite(action).all():
-            raise ValueError(f"The action must be {self.actions.size} finite numbers, not {action}.")
-        unit = self.actions.to_unit(torch.tensor(np.asarray(action, np.float32)).reshape(1, -1))
-        if spec.limits_rate:
-            position = spec.actuator_position(self.seen[:, -1], self.applied[:, -1], torch.tensor([self.steps > 0]))
-            unit = unit.clamp(*self.actions.reach(*position))
-        change, noise, learned, end = (
-            it[self.member] for it in model.predict(self.state["window"], self.state.get("belief"), unit)
-        )
-        change = change + noise * torch.as_tensor(self.np_random.standard_normal(model.outputs, np.float32))
-        self.frame, self.steps = self.log.around(self.frame, 1, 2)[:, 0], self.steps + 1
-        self.state, observation = model.advance(self.state, change, unit, self.log.observations[self.frame])
-        seen, applied = torch.cat([self.seen, observation[:, None]], 1), torch.cat([self.applied, unit[:, None]], 1)
-        reward = self.objective.rewards(seen, self.actions.to_user_units(applied).reshape(applied.shape), learned)
-        self.seen, self.applied = seen[:, 1:], applied[:, 1:]
+        limits, at = self.plant.spec.amounts, min(self.steps, self.length - 1)
+        if np.size(action) != limits.size or not np.isfinite(action).all():
+            raise ValueError(f"The action must be {limits.size} finite numbers, not {action}.")
+        command = limits.to_unit(torch.tensor(np.asarray(action, np.float32)).reshape(1, 1, -1))
+        played = simulate(self.plant, Controller(), self.scenario, 1, command, self.noise[:, at:])
+        self.scenario, self.steps, end = played.after, self.steps + 1, float(played.ends)
         terminated = bool(self.np_random.random() < end)
-        return observation[0].numpy().copy(), float(reward), terminated, self.steps >= self.length, {}
+        reward = float(played.rewards) + self.plant.end_cost * (end - terminated)  # the cost, and not its expectation
+        return played.observations[0, -1].numpy().copy(), reward, terminated, self.steps >= self.length, {}
+
+
+def _read_log(world: World, env: EnvConfig, given: str | os.PathLike[str] | None, file: Path) -> Log:
+    name, spec = os.fspath(given or str(env.dataset)), world.model.spec
+    if not given and (path := Path(absolute_name(name))).is_absolute() and not path.parent.joinpath(path.name).exists():
+        beside = file.absolute().parent.parent / path.name  # where `data=` was saved, if the folder has moved
+        name = str(beside) if beside.exists() else name
+        problem = f"A world holds no copy of its log, and {path} is gone"
+        require(beside.exists() or "*" in name, f"{problem}. Name the log: env.kwargs.dataset=FILE.")
+    dataset = load_dataset(name, world.task.get("time_limit"), env).shaped_as(spec.observation_shape)
+    require_data_fits(spec, dataset := dataset.with_categories_of(spec.table))
+    return Log.of(dataset, spec)

@@ -8,10 +8,11 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from rrl.core import atomic_write
-from rrl.world.diagnostics import by_member, longest_horizon
+from rrl.sim.log import Log, spread
+from rrl.world.diagnostics import held_out_starts, predicted
 from rrl.world.fit import Fit
-from rrl.world.log import Log
 
+PICTURES = "predictions.png", "step_responses.png"
 MAX_COLUMNS, MAX_ACTIONS, STRETCHES = 8, 6, 3
 
 
@@ -27,16 +28,15 @@ def _grid(rows: int, columns: int, title: str) -> tuple[Figure, np.ndarray]:
 @rc_context({"text.parse_math": False, "font.size": 9})  # a $ in a column's name must not start a formula
 @torch.no_grad()
 def draw_fit(folder: Path, fit: Fit, log: Log) -> None:
-    layout, steps, frames = fit.model.layout, longest_horizon(log), fit.held_out[:STRETCHES]
-    entries = layout.learned[:MAX_COLUMNS]
-    members = by_member(fit.model, log, frames, steps).cpu().numpy()
+    """`log` is the part that was held out."""
+    model, (starts, steps) = fit.model, held_out_starts(log)
+    entries, frames = model.roles.learned[:MAX_COLUMNS], spread(starts, STRETCHES)
+    members = predicted(model, log, frames, steps).cpu().numpy()
     logged, times = (
         log.observations[log.around(frames, -(steps // 4), steps + 1)].cpu().numpy(),
         np.arange(1, steps + 1),
     )
-    predictions, axes = _grid(
-        len(entries), len(frames), "Predicted from step 0, given the logged actions. The band spans the members"
-    )
+    predictions, axes = _grid(len(entries), len(frames), "Predicted from step 0, given the logged actions")
     for (row, stretch), panel in np.ndenumerate(axes):
         found = members[:, stretch, :, entries[row]]
         panel.plot(
@@ -47,8 +47,7 @@ def draw_fit(folder: Path, fit: Fit, log: Log) -> None:
             label="logged",
         )
         panel.plot(times, found.mean(0), label="predicted")
-        panel.fill_between(times, found.min(0), found.max(0), alpha=0.25)
-        panel.set_ylabel(layout.names[entries[row]][:24] * (stretch == 0))
+        panel.set_ylabel(model.names[entries[row]][:24] * (stretch == 0))
     axes[0, 0].legend()
 
     actions = list(fit.report["step_responses"].items())[:MAX_ACTIONS]
@@ -56,12 +55,12 @@ def draw_fit(folder: Path, fit: Fit, log: Log) -> None:
         len(entries), len(actions), "Change after a step in an action. The band is two standard deviations"
     )
     for (row, action), panel in np.ndenumerate(axes):
-        mean, spread = (np.append(0, part[action, :, row].cpu()) for part in fit.responses[:2])
+        mean, std = (np.append(0, part[action, :, row].cpu()) for part in (fit.responses.mean, fit.responses.spread))
         panel.plot(mean)
-        panel.fill_between(range(len(mean)), mean - 2 * spread, mean + 2 * spread, alpha=0.25)
+        panel.fill_between(range(len(mean)), mean - 2 * std, mean + 2 * std, alpha=0.25)
         panel.axhline(0, color="0.6", linewidth=0.8)
-        panel.set_ylabel(layout.names[entries[row]][:24] * (action == 0))
+        panel.set_ylabel(model.names[entries[row]][:24] * (action == 0))
         panel.set_title(f"{actions[action][0][:24]} + {actions[action][1]['step']:.3g}" * (row == 0))
-    for name, figure in {"predictions.png": predictions, "step_responses.png": responses}.items():
+    for name, figure in zip(PICTURES, (predictions, responses), strict=True):
         with atomic_write(folder / name) as file:
             figure.savefig(file, format="png", dpi=90)

@@ -1,144 +1,121 @@
-"""Fits a world to a log. The simplest model that predicts held-out stretches about as well as any other is chosen."""
+"""Fits a world to one part of a log, and tests it on the other. The log's excitation decides which kinds compete."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
-from rrl.config.sizes import count_by_size
 from rrl.core import format_names
-from rrl.runtime import check_stop
-from rrl.world.diagnostics import (
-    STEP_SHARE,
-    Errors,
-    Responses,
-    held_out_errors,
-    longest_horizon,
-    rollout_steps,
-    sensitivity,
-    step_responses,
-)
-from rrl.world.layout import Layout
-from rrl.world.linear import LeastSquares, candidate_lags
-from rrl.world.log import Log, draw
-from rrl.world.model import Architecture, Dynamics
-from rrl.world.train_network import ROWS, STEPS, train_network
+from rrl.sim.log import Log
+from rrl.sim.model import WorldModel
+from rrl.sim.outcomes import OutcomeModel
+from rrl.world.arx import fit_arx
+from rrl.world.diagnostics import Errors, Responses, held_out_errors, step_responses
+from rrl.world.identify import Effects, Identification
+from rrl.world.recurrent import default_updates, fit_recurrent
 
-LINEAR_MEMBERS, NETWORK_MEMBERS = 8, 4
-TEST_STARTS = 256
-MORE_LAGS, DOUBLE_LAGS, NETWORK = 0.99, 0.9, 0.9  # a larger model must cut the held-out error to this share
-EXACT = 0.01  # a linear model whose error is below this share of that of "no change" leaves nothing to a network
-PREDICTABLE = 0.15  # an entry's error after one step, as a share of its usual change
-LEADING_NETWORK = 1.5  # if the network's mean error is more than this many times the linear one's, it never leads
-UNSTABLE, VARYING = 2.0, 0.2  # the `Sensitivity` from which a network is not trusted outside the log
-MAX_EPOCHS = 100
+EXACT = 0.05  # of the error of "no change": a linear model that is this good leaves nothing to hide
+NETWORK_GAIN, COMPARED_STEPS = 0.1, 16  # a network must cut the linear model's error within these steps by this share
+PREDICTABLE = 0.15  # an entry's error after one step, in standard deviations of a step
 
 
 class Fit(NamedTuple):
-    model: Dynamics
-    report: dict[str, Any]
+    model: WorldModel
+    outcomes: OutcomeModel | None
+    effects: Effects
     responses: Responses
-    held_out: Tensor  # frames from which predictions were tested
+    report: dict[str, Any]
 
 
-def fit_world(layout: Layout, log: Log, updates: int | None, checkpoint: Path, key: str) -> Fit:
-    """`updates` is the length of the network's fit. The caller seeds torch."""
-    base, folds = Dynamics(layout, Architecture(1, 1)).to(log.first.device), log.folds(torch.initial_seed())
-    base.measure(log)
-    options = candidate_lags(base, log)
-    squares = LeastSquares(base, log, folds, options[-1])
-    starts = log.steps(min(options[-1] - 1, log.typical_length // 4), longest_horizon(log))
-    tests = draw(starts, 2 * TEST_STARTS)
-    lags, validated, errors = _choose_lags(squares, options, log, tests, folds)
-    model = squares.ensemble(Architecture(lags, LINEAR_MEMBERS))
-    delay = step_responses(model, log).delay
-    reach, distrust, unstable = rollout_steps(delay), 0.0, False
-    shares = {"linear": errors.relative_within(reach)}
-
-    if errors.relative > EXACT or layout.learns_reward or layout.learns_ends:
-        held_out = int(folds[tests[0]])
-        own_tests = draw(starts[folds[starts] == held_out], TEST_STARTS)
-        width = count_by_size(layout.spec.size, 64, 192, 192, step=32)
-        most = count_by_size(layout.spec.size, 5_000, 10_000, 10_000, step=100)
-        network = base.resized(Architecture(2, NETWORK_MEMBERS, width, recurrent=True))
-        usual = min(most, max(200, MAX_EPOCHS * len(log.first) // (ROWS * STEPS)))
-        train_network(network, log, folds != held_out, updates or usual, checkpoint, key)
-        # Outside the log a network may promise anything for a noisy entry, so such an entry stays within its range.
-        network.margin.mul_(held_out_errors(network, log, own_tests).model[0] < PREDICTABLE * errors.usual)
-        ours, linear = (
-            held_out_errors(network, log, own_tests),
-            held_out_errors(validated, log, own_tests, folds[own_tests]),
-        )
-        shares = {"linear": linear.relative_within(reach), "recurrent": ours.relative_within(reach)}
-        # A linear model may follow the controller's own rhythm for long, and still miss what an action does in a step.
-        is_nonlinear = errors.relative > EXACT and bool(
-            (ours.by_horizon(reach) < NETWORK * linear.by_horizon(reach)).any()
-        )
-        growth, variation = sensitivity(network, log, own_tests, reach)
-        distrust, unstable = float(is_nonlinear), is_nonlinear and growth > UNSTABLE
-        if is_nonlinear and shares["recurrent"] < LEADING_NETWORK * shares["linear"]:
-            model, errors, tests = network, ours, own_tests
-            distrust = 1.0 if unstable else min(1.0, variation / VARYING) ** 2
-        elif layout.learns_reward or layout.learns_ends:
-            model = squares.ensemble(network.architecture._replace(lags=lags, recurrent=False))
-            model.network = network.network
-    responses = step_responses(model.requires_grad_(False), log)
-    about = {"delay": delay, "relative_errors": shares, "distrust": distrust, "unstable": unstable}
-    return Fit(model, about | _report(model, errors, responses), responses, tests)
+def fit_world(
+    scales: WorldModel, log: Log, held_out: Log, needed: list[int], updates: int | None, checkpoint: Path, key: str
+) -> Fit:
+    """`needed` are the entries that the formulas read, and `updates` the length of a network's fit."""
+    found, errors, model = Identification(scales, log), dict[str, Errors](), None
+    updates = updates or default_updates(scales.spec, log)
+    if found.excitation.explored:
+        errors["linear"] = held_out_errors(linear := fit_arx(scales, log), held_out)
+        if errors["linear"].relative().mean() < EXACT:
+            model = linear
+        else:
+            network = fit_recurrent(scales, log, updates, checkpoint, key)
+            # Outside the log a network may promise anything for a noisy entry, so such an entry stays within its range.
+            one_step = held_out_errors(network, held_out).model[:, 0].mean(0).sqrt()
+            network.margin.mul_(one_step < PREDICTABLE * errors["linear"].usual)
+            errors["recurrent"] = held_out_errors(network, held_out)
+            model = network if _is_clearly_better(errors["recurrent"], errors["linear"]) else None
+    if model:
+        significant = (responses := step_responses(model, log)).clear.cpu().numpy() & found.excitation.moved[:, None]
+    else:
+        model, significant = found.fit_transfer(needed)
+        errors["linear"], responses = held_out_errors(model, held_out), step_responses(model, log)
+    responses = responses._replace(clear=torch.as_tensor(significant, device=log.first.device))
+    effects, outcomes = found.effects(significant)._replace(delay=responses.delay), None
+    if model.is_linear and (scales.roles.learns_reward or scales.roles.learns_ends):
+        (outcomes := OutcomeModel(model).to(log.first.device)).learn(model, log, max(1, updates // 2))
+        outcomes.requires_grad_(False)
+    return Fit(model, outcomes, effects, responses, _report(model, effects, errors, responses, found.wrapped))
 
 
-def _choose_lags(
-    squares: LeastSquares, options: list[int], log: Log, tests: Tensor, folds: Tensor
-) -> tuple[int, Dynamics, Errors]:
-    best = None
-    for lags in options:
-        check_stop()
-        model = squares.cross_validated(lags)
-        errors = held_out_errors(model, log, tests, folds[tests])
-        if not best or errors.relative < (DOUBLE_LAGS if lags > 48 else MORE_LAGS) * best[2].relative - EXACT / 100:
-            best = lags, model, errors
-    assert best
-    return best
+def quick_effects(scales: WorldModel, log: Log, needed: list[int]) -> Effects:
+    """With no network, so in seconds."""
+    found = Identification(scales, log)
+    if found.excitation.explored:
+        clear = step_responses(fit_arx(scales, log), log).clear.cpu().numpy()
+        return found.effects(clear & found.excitation.moved[:, None])
+    return found.effects(found.fit_transfer(needed)[1])
 
 
-def _report(model: Dynamics, errors: Errors, responses: Responses) -> dict[str, Any]:
-    layout, actions = model.layout, model.layout.spec.amounts
-    columns, warnings = [layout.names[entry] for entry in layout.learned], []
+def _is_clearly_better(network: Errors, linear: Errors) -> bool:
+    """By `NETWORK_GAIN`, and by two standard errors over the parts of the log."""
+    gains = (theirs := linear.relative(COMPARED_STEPS)) - network.relative(COMPARED_STEPS)
+    return bool(gains.mean() > max(NETWORK_GAIN * theirs.mean(), 2 * gains.std() / len(gains) ** 0.5))
+
+
+def report_effects(model: WorldModel, effects: Effects) -> dict[str, Any]:
+    rows = zip(model.action_names, effects.identified, effects.evidence, strict=True)
+    return {name: {"identified": identified, "evidence": evidence} for name, identified, evidence in rows}
+
+
+def _report(
+    model: WorldModel, effects: Effects, errors: dict[str, Errors], responses: Responses, wrapped: list[int]
+) -> dict[str, Any]:
+    kind, roles, limits = "linear" if model.is_linear else "recurrent", model.roles, model.spec.amounts
+    columns, own = [model.names[entry] for entry in roles.learned], errors[kind]
+    error, no_change = own.model.mean(0).sqrt(), own.no_change.mean(0).sqrt()
+    uncertainty = (own.model.std(0).nan_to_num() / len(own.model) ** 0.5) / (2 * error).clamp(min=1e-30)
+    table = torch.stack([error, uncertainty, no_change], -1).transpose(0, 1).tolist()
     by_column = {
-        name: {
-            str(horizon): {"error": float(errors.model[at, column]), "no_change": float(errors.no_change[at, column])}
-            for at, horizon in enumerate(errors.horizons)
-        }
-        for column, name in enumerate(columns)
+        name: {str(steps): dict(zip(("error", "standard_error", "no_change"), it, strict=True)) for steps, it in pairs}
+        for name, pairs in zip(columns, (zip(own.horizons, rows, strict=True) for rows in table), strict=True)
     }
     by_action = {}
-    for entry, action in enumerate(layout.action_names):
-        found = {
-            name: {"delay": int(responses.delays[entry, column]), "change": responses.mean[entry, :, column].tolist()}
-            for column, name in enumerate(columns)
-            if responses.clear[entry, column]
+    for entry, action in enumerate(model.action_names):
+        answers = {
+            name: {"delay": int(responses.delays[entry, at]), "change": responses.mean[entry, :, at].tolist()}
+            for at, name in enumerate(columns)
+            if responses.clear[entry, at]
         }
-        by_action[action] = {"step": STEP_SHARE * (actions.high[entry] - actions.low[entry]), "columns": found}
-    if unclear := [action for action, found in by_action.items() if not found["columns"]]:
-        problem = f"The log varies {format_names(unclear)} too little to show its effect, or it has none"
-        warnings.append(f"{problem}. Log some steps in it, made by hand or by changing the set point.")
-    if poor := [
-        name
-        for column, name in enumerate(columns)
-        if (errors.model >= errors.no_change)[:, column].float().mean() > 0.5
-    ]:
-        warnings.append(
-            f'The world predicts {format_names(poor)} no better than "no change". '
-            "If no action affects it, add it to env.exogenous."
-        )
+        size = float(responses.size[entry]) * (limits.high[entry] - limits.low[entry]) / 2
+        by_action[action] = {"step": float(f"{size:.6g}"), "columns": answers}
+    warnings = [text for text, identified in zip(effects.evidence, effects.identified, strict=True) if not identified]
+    if wrapped:
+        problem = f"{format_names([model.names[entry] for entry in wrapped])} wraps around, as an angle does"
+        warnings.append(f"{problem}, and the world does not. Log its sine and cosine instead.")
+    if held := [model.names[entry] for entry in roles.exogenous if entry not in roles.declared]:
+        problem = f"The world replays {format_names(held)}, since each is a category or rarely changes"
+        warnings.append(f"{problem}. If no action affects it, add it to env.setpoints or env.exogenous.")
     return {
-        "kind": "recurrent" if model.architecture.recurrent else "linear",
-        "lags": model.architecture.lags,
+        "kind": kind,
+        "method": "instruments" if model.replays_disturbances else "direct",
+        "lags": model.lags,
+        "delay": effects.delay,
+        "effects": report_effects(model, effects),
+        "unclear_actions": [name for name, it in zip(model.action_names, effects.identified, strict=True) if not it],
+        "relative_errors": {name: float(it.relative(COMPARED_STEPS).mean()) for name, it in errors.items()},
         "errors": by_column,
         "step_responses": by_action,
-        "unclear_actions": unclear,
-        "exogenous": [layout.names[entry] for entry in layout.exogenous],
-        "reward": "learned" if layout.learns_reward else None,
+        "exogenous": [model.names[entry] for entry in roles.replayed],
+        "reward": "learned" if roles.learns_reward else None,
         "warnings": warnings,
     }

@@ -3,23 +3,24 @@
 from typing import Any
 
 from rrl.algos.common.learner import ConfigType, Learner
-from rrl.world.imagine import Imagination
+from rrl.config import EnvConfig
+from rrl.sim.plant import Plant
+from rrl.world.identify import Effects
 
 
 class WorldLearner(Learner[ConfigType]):
     """The world is fitted after the learner is built, so whatever depends on it is not in `state_dict`."""
 
-    def use_world(self, imagination: Imagination, report: dict[str, Any], traces: bool) -> None:
-        """Called before the first update, and after a run is resumed. `report` is what `rrl fit` prints.
+    clone_steps: int  # the first updates, which only clone
 
-        `traces` says whether the updates may be `Traced`.
-        """
+    def use_world(self, plant: Plant, effects: Effects, env: EnvConfig, traces: bool) -> None:
+        """Called before the first update, and after a run is resumed. `traces` says whether updates may be `Traced`."""
         raise NotImplementedError
 
     def begin_update(self, step: int) -> None:
         """Called before update number `step`, counted from 1."""
 
-    def review(self) -> dict[str, Any]:
+    def review(self, step: int, is_last: bool) -> dict[str, Any]:
         """Called before each evaluation. It may read tensors' values, and returns the result's `improvement`."""
         raise NotImplementedError
 

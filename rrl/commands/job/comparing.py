@@ -2,14 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import asdict
+from functools import reduce
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rrl.commands.job.stored_run import stored_config
 from rrl.commands.report.decision import Details, Stretch
 from rrl.config import Config, dotted
 from rrl.config.check import check
 from rrl.config.compose import Composer
+from rrl.config.env import LimitsConfig
+from rrl.config.fields import as_list
 from rrl.core import UserError, require
 from rrl.evaluation.compare.judge import Judged, WorldJudge
 from rrl.runs import RunFolder
@@ -18,7 +23,7 @@ MAX_POLICIES, MAX_PANELS = 1_000, 3
 NOT_POLICIES = ("checkpoint.pt", "world.pt", "fit_checkpoint.pt")
 # Runs that differ only in these have the same task.
 OWN_KEYS: tuple[str, ...] = ("observe", "id", "kwargs", "num_envs", "vectorization", "light", "d4rl_scale")
-OWN_KEYS += ("limits", "actuator", "exogenous")
+OWN_KEYS += ("limits", "actuator", "exogenous", "setpoints")
 
 
 def find_policies(root: Path) -> list[Path]:
@@ -51,8 +56,16 @@ def has_objective_of(config: Config, run: RunFolder) -> bool:
     """A verdict under another reward, baseline or constraints is not the run's own."""
     with suppress(UserError):
         own = stored_config(run, {}).env
-        return all(getattr(own, key) == getattr(config.env, key) for key in ("reward", "baseline", "constraints"))
+        keys = "reward", "baseline", "constraints", "terminal_cost", "min_gain", "period_seconds"
+        return all(getattr(own, key) == getattr(config.env, key) for key in keys)
     return False
+
+
+def period_of(policy: Path) -> float | None:
+    """For a policy from before format version 4, which does not store it."""
+    with suppress(UserError):
+        return stored_config(run, {}).env.period_seconds if (run := run_of(policy)) else None
+    return None
 
 
 def comparison_config(policies: list[Path], values: dict[str, Any]) -> Config:
@@ -77,32 +90,46 @@ def comparison_config(policies: list[Path], values: dict[str, Any]) -> Config:
     require(
         configs[0].env.dataset, "These runs have no log to be judged on. Name one: env=TASK.yaml or env.dataset=FILE."
     )
-    return max(configs, key=lambda it: (it.env.limits.given, bool(it.env.actuator), bool(it.env.exogenous)))
+    # The runs' names must not matter, so the task is the one that declares the most, with limits that allow them all.
+    roles = [[as_list(getattr(it.env, key)) for key in ("actuator", "setpoints", "exogenous")] for it in configs]
+    fullest = max(zip(roles, configs, strict=True), key=lambda it: ([*map(len, it[0])], repr(it[1].env)))[1]
+    return fullest.with_values({"env.limits": _widest([config.env.limits for config in configs])})
+
+
+def _widest(limits: list[LimitsConfig]) -> LimitsConfig:
+    """A bound that a run leaves to the data narrows nothing. A rate that it leaves out is no limit."""
+    found = {}
+    for key, widest in (("low", np.fmin), ("high", np.fmax), ("rate", np.maximum)):
+        value = reduce(widest, (np.array(getattr(it, key), float) for it in limits))
+        found[key] = np.where(np.isnan(value), None, value).tolist()  # type: ignore[call-overload]
+    return LimitsConfig(**found)
 
 
 def page_details(judge: WorldJudge | None, judged: Judged) -> Details:
-    if not (judge and judged.played and judged.baseline):
+    if not (judge and (found := judged.assessment)):
         return Details()
-    pair, layout, steps = (judged.played, judged.baseline), judge.world.model.layout, judged.played.reached.shape[-1]
-    by_term = [judge.objective.reward_terms(it.observations.flatten(0, 1), it.actions.flatten(0, 1)) for it in pair]
-    means = [
-        {text: float((term * it.reached.flatten(0, 1)).mean()) for text, term in own.items()}
-        for own, it in zip(by_term, pair, strict=True)
-    ]
-    formula = judge.objective.reward_formula
-    read = [it.entry.position for it in (formula.reads if formula else ()) if it.entry.array == "observation"]
-    shown = sorted(layout.learned, key=lambda entry: entry not in read)[:MAX_PANELS]
-    shown += [entry for entry in dict.fromkeys(read) if entry in layout.exogenous][:1]
-    gains = (pair[0].rewards - pair[1].rewards).mean((0, 2))
+    plant, pair, drawn = judge.arena.plant, (found.played, found.reference), judge.arena.drawn
+    model, means = plant.model, []
+    for played in pair:
+        seen, applied = played.trajectory.observations, plant.in_user_units(played.trajectory.actions)
+        terms = plant.objective.reward_terms(seen, applied, found.stretches.steps).items()
+        means.append(
+            {
+                text: float(found.stretches.mean(played.by_member(it) * played.reached)[:drawn].mean())
+                for text, it in terms
+            }
+        )
+    read = plant.objective.entries
+    shown = sorted(model.roles.learned, key=lambda entry: entry not in read)[:MAX_PANELS]
+    shown += [entry for entry in read if entry in model.roles.replayed][:1]
+    gains = (pair[0].rewards - pair[1].rewards)[:drawn].mean((0, 2))
     order, stretches = gains.argsort().tolist(), []
     for title, at in (("A typical stretch", order[len(order) // 2]), ("Its worst stretch", order[0])):
-        seen, applied = (
-            [getattr(it, part)[0, at, -steps:].cpu().numpy() for it in pair] for part in ("observations", "actions")
-        )
-        series = {layout.names[entry]: (seen[0][:, entry], seen[1][:, entry]) for entry in shown}
+        seen = [it.by_member(it.trajectory.observations)[0, :, at].cpu().numpy() for it in pair]
+        applied = [it.by_member(plant.in_user_units(it.trajectory.actions))[0, :, at].cpu().numpy() for it in pair]
+        series = {model.names[entry]: (seen[0][entry], seen[1][entry]) for entry in shown}
         series |= {
-            name: (applied[0][:, entry], applied[1][:, entry])
-            for entry, name in enumerate(layout.action_names[:MAX_PANELS])
+            it: (applied[0][entry], applied[1][entry]) for entry, it in enumerate(model.action_names[:MAX_PANELS])
         }
         stretches.append(Stretch(title, float(gains[at]), series))
     return Details([(text, means[0][text], means[1][text]) for text in means[0]], stretches)

@@ -75,7 +75,7 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
             merged[section][key] = theirs
 
     optional = {
-        "env": ["dataset", "reward", "baseline", "constraints", "exogenous"],
+        "env": ["dataset", "reward", "baseline", "constraints", "exogenous", "setpoints", "terminal_cost", "min_gain"],
         "algo": ["gamma", *({"num_critics"} & given["algo"].keys() & stored["algo"].keys())],
         "train": ["seq_len", "burn_in"],
     }

@@ -14,11 +14,12 @@ from rrl.commands.job.init_from import open_source_run, with_inherited
 from rrl.commands.job.inputs import open_inputs, optional_simulator
 from rrl.commands.job.run import run_job, with_absolute_paths
 from rrl.commands.job.stored_run import announce_import, stored_config
+from rrl.commands.report.outdated import mark_outdated
 from rrl.config import Config, Settings, dotted
 from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
 from rrl.core import UserError, print_note, require
-from rrl.data import Dataset, Scales, Spec, measure_ranges, measure_scales
+from rrl.data import Scales, Spec, measure_ranges, measure_scales, measure_unseen_actions
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
 from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, d4rl, needs_fetching
 from rrl.envs.make import simulator_kwargs
@@ -27,8 +28,10 @@ from rrl.registry import choices
 from rrl.runs import RunFolder
 from rrl.runtime import pick_device, ranks
 from rrl.training import Task, pick_precision, require_gpu_for
+from rrl.training.cloning import controller_integrates
 from rrl.training.memory import require_memory_for
-from rrl.training.world_fit import open_world, require_fittable
+from rrl.training.world_fit import open_world
+from rrl.world.roles import choose_roles, why_no_world
 
 
 def check_settings(given: Settings, typed: dict[str, Any]) -> Config:
@@ -88,14 +91,17 @@ def _prepare(config: Config, typed: dict[str, Any], device: torch.device) -> tup
         spec, scales, weights, dataset = open_source_run(config, dataset, env)
     else:
         spec, weights = infer_spec(dataset, env, config.env), None
-        spec = replace(spec, ranges=measure_ranges(dataset.episodes, spec)) if dataset else spec
+        if dataset:
+            unseen = () if config.is_online else measure_unseen_actions(dataset.episodes, spec)
+            spec = replace(spec, ranges=measure_ranges(dataset.episodes, spec), unseen_actions=unseen)
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.identity(spec)
     learner_class(config.algo, spec)  # refuses the wrong kind of action
-    if config.algo.needs_world:
-        _require_world(config, dataset, spec)
     config = config.with_values({"env.kwargs": simulator_kwargs(config.env)})
     config = config.with_values({"env.dataset": config.env.dataset and absolute_name(config.env.dataset)})
     task = Task.for_training(config, spec, device, dataset, env)
+    if config.algo.needs_world:
+        _require_world(config, task)
+    config = _with_form_of_clone(config, task)
     if config.model.name == "auto":
         config = choose_model(config, task, _non_null(typed))
     config = resolve(config, task.info(), _non_null(typed))
@@ -103,14 +109,26 @@ def _prepare(config: Config, typed: dict[str, Any], device: torch.device) -> tup
     return config, task, scales, weights
 
 
-def _require_world(config: Config, dataset: Dataset | None, spec: Spec) -> None:
+def _require_world(config: Config, task: Task) -> None:
     """Refuses what no world can be fitted to, before a run folder is made."""
-    assert dataset
+    assert task.dataset
     require(ranks.count() == 1, f"algo={config.algo.name} does not run under torchrun.")
+    choose_roles(task.dataset, task.spec, config.env)
     if config.world.path:
-        open_world(config, spec)
-    else:
-        require_fittable(dataset, spec, config.env)
+        open_world(config, task)
+
+
+def _with_form_of_clone(config: Config, task: Task) -> Config:
+    """A clone of a controller with integral action must add to its own previous action."""
+    model = config.model
+    if model.incremental and not config.train.init_from:
+        require(config.algo.clones, "model.incremental applies to algo=bc and algo=model_based.")
+        require(not why_no_world(task.spec), "model.incremental needs one vector of readings, and continuous actions.")
+    is_open = config.algo.clones and model.incremental is None and model.previous_action is not False
+    if is_open and model.differences and controller_integrates(task):
+        print_note("The logged controller integrates, so the policy adds to its previous action.")
+        return config.with_values({"model.incremental": True})
+    return config
 
 
 def _non_null(typed: dict[str, Any]) -> list[str]:
@@ -166,4 +184,8 @@ def resume(folder: RunFolder, values: dict[str, Any]) -> None:
         if dataset and "reward_headroom" not in checkpoint["scales"]:  # before version 4
             episodes = dataset.shaped_as(spec.observation_shape).episodes
             scales = replace(scales, reward_headroom=measure_scales(episodes, spec).reward_headroom)
+        if ranks.is_leader() and (
+            config.train.steps > done or (config.algo.needs_world and checkpoint["format_version"] < 5)
+        ):
+            mark_outdated(folder)
         run_job(config, Task.for_training(config, spec, device, dataset, env), scales, folder, values, checkpoint)

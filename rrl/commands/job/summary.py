@@ -67,6 +67,8 @@ def print_result(config: Config, task: Task, result: dict[str, Any]) -> None:
         rows["moved"] = describe_move(found)
     if found := result.get("improvement"):
         rows["improvement"] = _describe_improvement(found)
+        if found.get("clone_is_worse"):
+            rows["clone"] = _describe_poor_clone(found)
     rows |= {"policy": str(folder.policy), "curves": str(folder.curves)}
     if evaluated:
         rows["next"] = f"rrl eval {folder.argument} eval.episodes=100"
@@ -97,6 +99,12 @@ def _describe_improvement(found: dict[str, Any]) -> str:
         found["gain"], *found["gain_interval"]
     )
     return f"{estimate}, in the world that trained it, which is optimistic. {found['reason'] or ''}".strip()
+
+
+def _describe_poor_clone(found: dict[str, Any]) -> str:
+    if "clone_gain" in found:
+        return f"worse than the logged controller, by {-found['clone_gain']:.3g} a step in the world."
+    return f"may be worse than the logged controller: it gets {min(found['clone_error'], 1):.0%} of that one's movement wrong."
 
 
 def is_far_below_data(result: dict[str, Any]) -> bool:

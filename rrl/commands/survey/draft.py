@@ -10,6 +10,7 @@ from rrl.data.readers.tables.columns import conventional_roles
 
 # Words in the names of a controller's outputs. The first pattern that matches any column is used.
 ACTION_WORDS = ("op|mv|cv|co|cmd|command|action|act", "out|output|control|valve|heater|throttle|torque|[uq][0-9]*")
+SETPOINT_WORDS = "(^|_)(sp|sv|set_?point|target|ref|reference|price|tariff)[0-9]*(_|$)"
 HOLD = 3
 
 
@@ -65,10 +66,12 @@ def draft_task(dataset: str, survey: dict[str, Any]) -> str:
     if not known["reward"]:
         example = f"-0.01 * {lever} - abs(next({first}) - 20)"
         lines.append(f"# reward: {_quoted(example)}  # write your own; only algo=bc needs none")
+    targets = [name for name in observation if re.search(SETPOINT_WORDS, normalize_name(name))]
     bounds = {end: [columns[name].get(key) for name in action] for end, key in (("low", "min"), ("high", "max"))}
     return "\n".join([
         *lines,
-        "# exogenous: []  # the observations that no action affects, such as weather, prices and targets",
+        f"# setpoints: {_quoted(targets)}  # what only the controller and the formulas read: targets, prices, schedules",
+        "# exogenous: []  # the observations that act on the plant, and that no action affects, such as the weather",
         "# actuator: []  # the observations that show where the actuators stand",
         f"# limits: {{low: {_quoted(bounds['low'])}, high: {_quoted(bounds['high'])}, rate: null}}",
         f"# constraints: {{high_enough: {_quoted(f'next({first}) >= 0')}}}",

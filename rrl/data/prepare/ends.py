@@ -12,7 +12,7 @@ from rrl.data.prepare.missing import count_missing, hold_readings, refuse_missin
 from rrl.data.prepare.order import order_rows
 from rrl.data.prepare.resample import require_seconds, resample
 from rrl.data.prepare.rows import NO_TIME_LIMIT, Rows, episode_end_warnings, find_episodes
-from rrl.data.prepare.table import END_FLAGS, RowTable
+from rrl.data.prepare.table import END_FLAGS, RowTable, usual_step
 
 
 class TableEpisodes(NamedTuple):
@@ -22,6 +22,7 @@ class TableEpisodes(NamedTuple):
     final_rows: np.ndarray  # [E]: the row of each episode's final observation, or -1 if it has none of its own
     missing: dict[str, int]
     notes: list[str]
+    period: float | None = None  # see `TableColumns`
 
 
 class _LazyRows:
@@ -42,7 +43,9 @@ def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> Tabl
     order_rows(table, period := env.period_seconds, notes)
     if period:
         resample(table, period, env.missing.hold is None, notes)
-    table.arrays.pop("time", None)
+    times = table.arrays.pop("time", None)
+    period = period or (usual_step(np.diff(times)) if times is not None and table.dated else None)
+    del times
     table.arrays["blank"] = _blank_rows(table, has_gaps=env.missing.hold is not None)
     if (missing := count_missing(table)) and env.missing.hold is not None:
         hold_readings(table, env.missing.hold, notes)
@@ -87,7 +90,7 @@ def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> Tabl
         notes += _infer_terminals(episodes, done is not None, truncated, cuts[last], time_limit, env.ends)
     notes += episode_end_warnings(episodes, None if cuts.any() else time_limit, inferred=ambiguous)
     finals = np.full(len(last), -1) if final_rows is None else final_rows[last]
-    return TableEpisodes(episodes, steps, frame_rows, finals, missing, notes)
+    return TableEpisodes(episodes, steps, frame_rows, finals, missing, notes, period)
 
 
 def _refuse_ends(table: RowTable) -> None:

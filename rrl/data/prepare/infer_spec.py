@@ -41,7 +41,8 @@ def infer_spec(dataset: Dataset | None, env: gym.Env | None, config: EnvConfig) 
         require_observations_fit(shape, env, "The data")
     if observe and table.observation:
         observe = [*observation_indices("env.observe", observe, shape, table.observation)]
-    observation_indices("env.exogenous", config.exogenous, shape, table.observation)  # only a world uses them
+    for key in ("exogenous", "setpoints"):  # only a world uses them, but a mistake shows at once
+        observation_indices(f"env.{key}", getattr(config, key), shape, table.observation)
     actuator = observation_indices("env.actuator", config.actuator, shape, table.observation)
     actions = infer_actions(dataset, source.action_space, config.action_type, config.limits, actuator)
     spec = infer_frames(example, source.observation_space, observe, actions, table)

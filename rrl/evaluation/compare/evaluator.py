@@ -12,11 +12,13 @@ from rrl.data import Spec
 from rrl.data.prepare import require_data_fits
 from rrl.deploy.policy import Policy
 from rrl.evaluation.compare.judge import Judged, WorldJudge
-from rrl.evaluation.compare.verdict import ENOUGH_STEPS, Estimate, judge, lower_bound, too_short
+from rrl.evaluation.compare.verdict import ENOUGH_STEPS, judge, lower_bound, too_short
 from rrl.evaluation.fqe.evaluator import FQEEvaluator
 from rrl.runtime import compute_context, default_threads
 from rrl.training import Method, Task
-from rrl.training.world_fit import require_fittable
+from rrl.training.world_fit import require_same_period
+from rrl.world.assessment import MIN_GAIN
+from rrl.world.roles import NoWorld, choose_roles
 
 FQE_OPTIMISM = 0.25  # the share of a gain that FQE's network may have made up, which its own interval omits
 
@@ -28,9 +30,9 @@ class Comparison:
         assert task.dataset
         self.config, self.task, self.why_no_world = config, task, None
         try:
-            require_fittable(task.dataset, replace(task.spec, observe=None), config.env)
-        except UserError as error:
-            self.why_no_world = str(error).partition(": use")[0].rstrip(".")
+            choose_roles(task.dataset, replace(task.spec, observe=None), config.env)
+        except NoWorld as error:
+            self.why_no_world = error.problem
             print_note(f"No world can be fitted, so fitted Q evaluation judges. {self.why_no_world}.")
         self.world = None if self.why_no_world else WorldJudge(folder, config, task)
 
@@ -46,6 +48,7 @@ class Comparison:
         assert dataset
         dataset = dataset.shaped_as(policy.spec.observation_shape).with_categories_of(policy.spec.table)
         require_data_fits(policy.spec, dataset)
+        require_same_period("The policy", policy.spec.table.period, dataset.table.period)
         with collect_warnings():  # they become the reason
             found = FQEEvaluator(
                 self.config, replace(self.task, spec=policy.spec, dataset=dataset), ExitStack()
@@ -65,11 +68,17 @@ class Comparison:
             doubt = "Fitted Q evaluation cannot check constraints; a short trial under supervision would settle it."
         elif not (episodes.actions != episodes.actions[:1]).any():
             doubt = "The action never varies in the log, so its effect is unknown; log some other actions."
-        scale = max(abs(found["behavior_value"]) / steps, 0.1 * float(episodes.rewards.std()))
-        constraints = {
-            name: {"broken": None, "broken_by_baseline": float(it.mean())} for name, it in dataset.broken.items()
+        logged = {name: float(it.mean()) for name, it in dataset.broken.items()}
+        constraints = {name: {"broken": None, "broken_by_baseline": it, "logged": it} for name, it in logged.items()}
+        reach, spread, least = (
+            margin + FQE_OPTIMISM * abs(gain),
+            float(episodes.rewards.std()),
+            self.config.env.min_gain,
+        )
+        entry = {"gain": gain, "gain_interval": [gain - reach, gain + reach], "gain_error": margin / 2}
+        entry |= judge(entry, MIN_GAIN * spread if least is None else least, spread, doubt) | {
+            "constraints": constraints
         }
-        entry = judge(Estimate(gain, margin + FQE_OPTIMISM * abs(gain), scale, margin / 2), doubt, constraints)
         return entry | {"reason": f"By fitted Q evaluation: {entry['reason'][0].lower()}{entry['reason'][1:]}"}
 
 

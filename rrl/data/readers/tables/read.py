@@ -140,7 +140,7 @@ def _with_table_columns(
     columns = TableColumns(
         names["observation"], names["action"], names["mask"], categories["observation"], categories["action"]
     )
-    columns = replace(columns, hold=env.missing.hold, markers=env.missing.texts, typical=typical)
+    columns = replace(columns, hold=env.missing.hold, markers=env.missing.texts, typical=typical, period=found.period)
     if "mask" in table.arrays:
         masks, last = table.arrays["mask"], found.frame_rows[episodes.last_steps]
         finals = masks[found.final_rows]  # where the log has none, the last step's mask stands in

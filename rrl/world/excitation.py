@@ -1,0 +1,87 @@
+"""Finds the variation in the logged actions that feedback did not cause. Only that shows an action's effect."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rrl.data import ContinuousActions
+from rrl.world.feedback import SIGNIFICANT, Feedback, fit_feedback
+from rrl.world.series import MAX_ROWS, Series, regress, standardized, unexplained
+
+TOO_LARGE = 3.0  # for feedback: a surprise of this many times what an error in the logged readings would cause
+MOSTLY, COMMON = 0.5, 0.02  # of the surprises' variance must lie in large ones; of the steps, for a direct fit
+
+
+class Signals(NamedTuple):
+    """Standardised readings, with a row for each frame."""
+
+    outputs: np.ndarray  # the learned entries
+    exogenous: np.ndarray
+    setpoints: np.ndarray
+    positions: np.ndarray  # of the actuators
+
+
+class Excitation(NamedTuple):
+    instruments: np.ndarray  # [N, I]: signals whose changes moved the actions, and are unrelated to the disturbances
+    setpoints: np.ndarray  # [S, A]: how often each set point changed, or 0 if it does not move the action
+    manual: np.ndarray  # [A]: the count of manual moves
+    random: np.ndarray  # [A]: the count of the controller's own moves that feedback cannot explain
+    explored: bool  # whether such moves are so common in every action that a direct fit is nearly unbiased
+    feedback: Feedback
+
+    @property
+    def moved(self) -> np.ndarray:
+        """`[A]` bool."""
+        return self.setpoints.sum(0) + self.manual + self.random > 0
+
+
+def find_excitation(series: Series, signals: Signals, limits: ContinuousActions) -> Excitation:
+    """A surprise is the part of an action that a linear function of the whole history does not predict.
+
+    Feedback causes surprises too, since the controller reads the plant better than the log does. But what the log
+    hides of a reading is at most its one-step prediction error, so the controller's gain limits their size.
+    """
+    count, size = signals.outputs.shape[1], series.actions.shape[1]
+    readings = np.hstack([signals.outputs, signals.exogenous, signals.setpoints])
+    feedback = fit_feedback(series, readings, limits)
+    everything = np.hstack([readings, signals.positions, series.actions])
+    moves = np.diff(series.actions, axis=0, prepend=0).astype(np.float64)
+    automatic, manual = (series.rows[series.is_manual[series.rows] == it] for it in (False, True))
+    jumps, bound = np.zeros((2, *moves.shape)), np.zeros(size)
+    for found, rows in zip(jumps, (automatic[-MAX_ROWS:], manual[-MAX_ROWS:]), strict=True):
+        history = series.history(everything, rows)
+        if len(rows) > 3 * history.shape[1]:
+            surprises, errors = np.hsplit(
+                unexplained(history, np.hstack([moves[rows], readings[rows, :count]])), [size]
+            )
+        elif rows.size and series.is_manual[rows[0]]:  # too few for another controller's feedback to be among them
+            surprises = moves[rows]
+        else:
+            continue
+        if not series.is_manual[rows[0]]:
+            gains = (feedback.level + feedback.change)[:count]
+            bound = np.linalg.norm(gains * unexplained(surprises, errors).std(0)[:, None], axis=0)
+        large = surprises * (abs(surprises) > TOO_LARGE * bound + 1e-4)
+        found[rows] = large * (np.square(large).sum(0) > MOSTLY * np.square(surprises).sum(0))
+
+    targets = np.vstack([signals.setpoints[:1], signals.setpoints[:-1]])  # an action answers the frame before it
+    changes = _setpoint_changes(series, signals, targets, automatic[-MAX_ROWS:], moves)
+    random, by_hand = (np.count_nonzero(abs(it) > abs(it).max(0) / 4, axis=0) for it in jumps)
+    is_common = np.count_nonzero(jumps[0], axis=0) > COMMON * min(len(series.rows), MAX_ROWS)
+    varies = moves[series.rows].any(0)
+    summed = np.hstack(list(jumps)).cumsum(0)[:, np.append(random, by_hand) > 0]
+    instruments = np.hstack([targets[:, changes.any(1)], standardized(summed)])
+    return Excitation(instruments, changes, by_hand, random, bool(varies.any() and is_common[varies].all()), feedback)
+
+
+def _setpoint_changes(
+    series: Series, signals: Signals, targets: np.ndarray, rows: np.ndarray, moves: np.ndarray
+) -> np.ndarray:
+    """`[S, A]`. A price that the controller ignores is no instrument, and would only add noise."""
+    history = series.history(np.hstack([signals.outputs, signals.exogenous, series.actions]), rows)
+    if not targets.size or len(rows) <= 3 * history.shape[1]:
+        return np.zeros((targets.shape[1], moves.shape[1]), int)
+    changes = series.windows(targets, rows, np.array([0, 1]))
+    answers, changes_left = np.hsplit(unexplained(history, np.hstack([moves[rows], changes])), [moves.shape[1]])
+    effects = regress(changes_left, answers) * np.linalg.norm(changes_left, axis=0)[:, None]
+    return (abs(effects) > SIGNIFICANT * answers.std(0) + 1e-6) * np.count_nonzero(changes, axis=0)[:, None]

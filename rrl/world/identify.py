@@ -1,0 +1,97 @@
+"""Decides, for each action, whether the log shows its effect, and says from what."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rrl.core import format_names
+from rrl.sim.log import Log
+from rrl.sim.model import WorldModel
+from rrl.world.excitation import Excitation, Signals, find_excitation
+from rrl.world.instrumental import InstrumentalFit, OutputFit, increments
+from rrl.world.series import Series, standardized
+from rrl.world.transfer import Transfer
+
+STEP_TEST = "Run a step test: move the set point, or the action by hand, up and down a dozen times, and log that"
+WRAP = 0.8  # an angle wraps if it jumps by this share of its range, while it usually moves by a tenth of the rest
+
+
+class Effects(NamedTuple):
+    identified: tuple[bool, ...]  # by action
+    evidence: tuple[str, ...]
+    answering: tuple[int, ...]  # the observation's entries on which some action has a known effect
+    delay: int = 0
+
+
+class Identification:
+    """What the `log`'s steps show. `scales` is a measured `WorldModel` of any kind."""
+
+    def __init__(self, scales: WorldModel, log: Log) -> None:
+        self.scales, self.log, self.series, roles = scales, log, Series.of(log), scales.roles
+
+        def prepared(entries: tuple[int, ...]) -> np.ndarray:
+            found = scales.spec.of_entries(entries).prepare(log.observations) if entries else log.actions[:, :0]
+            return torch.as_tensor(found).cpu().numpy()
+
+        outputs, exogenous = np.hsplit(scales.standardize(log.observations).cpu().numpy(), [scales.outputs])
+        self.wrapped = self._unwrap(outputs)
+        others = (standardized(prepared(entries)) for entries in (roles.setpoints, scales.spec.actuator))
+        self.signals = Signals(outputs, exogenous[:, : prepared(roles.exogenous).shape[1]], *others)
+        self.excitation: Excitation = find_excitation(self.series, self.signals, scales.spec.amounts)
+
+    def _unwrap(self, outputs: np.ndarray) -> list[int]:
+        """Makes the `outputs` that wrap around continuous, in place, and returns their entries."""
+        spans, rows = np.ptp(outputs, axis=0), self.series.rows
+        changes = abs(outputs[rows] - outputs[rows - 1])
+        is_between = (changes > (1 - WRAP) * spans) & (changes <= WRAP * spans)
+        wraps = (changes > WRAP * spans).sum(0) > is_between.sum(0) + 1
+        wraps &= ((changes > 0) & (changes < (1 - WRAP) * spans)).sum(0) > len(rows) / 2
+        for column in np.flatnonzero(wraps):
+            outputs[:, column] = np.unwrap(outputs[:, column], period=spans[column])
+        return np.compress(wraps, self.scales.roles.learned).tolist()
+
+    def fit_transfer(self, needed: list[int]) -> tuple[Transfer, np.ndarray]:
+        """Also `[A, Y]`, which effects are significant. An unclear effect on a `needed` entry stays in the ensemble."""
+        scales, tests = self.scales, self.scales.outputs * self.log.actions.shape[1]
+        fitter = InstrumentalFit(self.series, self.signals, self.excitation, Transfer.members, torch.initial_seed())
+        columns = zip(scales.roles.learned, self.signals.outputs.T, strict=True)
+        fits = [fitter.fit(column, 1 if entry in needed else tests, entry in needed) for entry, column in columns]
+        significant = np.stack([fit.significant for fit in fits], 1)
+        significant &= ~self._contradicts_feedback(fits, significant)[:, None]
+        for fit in fits:
+            fit.taps[:, ~significant.any(1)] = 0
+        return Transfer.of(scales, fits, self.log.actions.double().mean(0)), significant
+
+    def _contradicts_feedback(self, fits: list[OutputFit], significant: np.ndarray) -> np.ndarray:
+        """`[A]`. An integrating controller is stable only if an action lowers the error that called for it.
+
+        What an action merely reveals has the other sign.
+        """
+        feedback = self.excitation.feedback
+        steps = [[increments(*it).cumsum().cumsum() for it in zip(f.poles[0], f.taps[0], strict=True)] for f in fits]
+        loop_gains = feedback.level[: len(fits)].T * np.array(steps)[..., :200].mean(-1).T * significant
+        return feedback.integrates & (loop_gains.sum(1) > 0)
+
+    def effects(self, significant: np.ndarray) -> Effects:
+        """From `[A, Y]` bool."""
+        scales, found, evidence = self.scales, self.excitation, []
+        setpoints = scales.spec.of_entries(scales.roles.setpoints)
+        entries = [entry for entry, _ in setpoints.one_hot_layout] if scales.roles.setpoints else []
+        names = [scales.names[entry] for entry in entries or scales.roles.setpoints]
+        for at, (action, answers) in enumerate(zip(scales.action_names, significant, strict=True)):
+            counts = dict(zip(names, found.setpoints[:, at], strict=True))
+            sources = [f"{count:,} changes of {name}" for name, count in counts.items() if count]
+            sources += [f"{found.manual[at]:,} manual moves"] * bool(found.manual[at])
+            sources += [f"{found.random[at]:,} moves that feedback does not explain"] * bool(found.random[at])
+            columns = format_names([scales.names[entry] for entry in np.compress(answers, scales.roles.learned)])
+            if answers.any():
+                evidence.append(f"Its effect on {columns} is identified from {' and '.join(sources)}.")
+            elif sources:
+                evidence.append(f"{' and '.join(sources)} do not show a clear effect of {action}. {STEP_TEST}.")
+            elif np.ptp(self.series.actions[self.series.rows, at]) if len(self.series.rows) else False:
+                evidence.append(f"Only feedback moved {action}, so the log cannot show its effect. {STEP_TEST}.")
+            else:
+                evidence.append(f"{action} never varies in the log, so its effect is unknown. {STEP_TEST}.")
+        answering = set(np.compress(significant.any(0), scales.roles.learned).tolist()) - set(self.wrapped)
+        return Effects(tuple(significant.any(1).tolist()), tuple(evidence), tuple(sorted(answering)))
