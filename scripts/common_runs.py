@@ -25,7 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import rrl
 from harness import SCRIPTS, peak_flops, show, spread
-from rrl.algos.model_based import CRITIC_WARM_UP, Improver
+from rrl.algos.common.improver import CRITIC_WARM_UP, Improver
 from rrl.data.sources import load_dataset
 
 RELEASE, TURNS = "652d566", 3

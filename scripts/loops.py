@@ -44,7 +44,11 @@ def true_outcome(loop: Any, run: Path) -> tuple[float, float]:
 
 
 def study(name: str, loop: Any, folder: Path, settings: list[str]) -> dict[str, Any]:
-    task, run, began = loop.write_task(folder, roles=not name.endswith("exogenous")), folder / "run", time.process_time()
+    task, run, began = (
+        loop.write_task(folder, roles=not name.endswith("exogenous")),
+        folder / "run",
+        time.process_time(),
+    )
     common = [f"env={task}", "device=cpu", "train.threads=1"]
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         rrl.train([*common, "algo=model_based", f"out={run}-{time.time_ns()}", *settings]).rename(run)

@@ -77,7 +77,7 @@ def tank_rows(steps=300, seed=0):
     return rows
 
 
-def write_tank(folder="plant"):
-    write_csv([HEADER, *tank_rows()], f"{folder}/tank.csv")
+def write_tank(folder="plant", steps=300):
+    write_csv([HEADER, *tank_rows(steps)], f"{folder}/tank.csv")
     Path(folder, "tank.yaml").write_text(TASK)
     return f"{folder}/tank.yaml"

@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import rrl
@@ -93,4 +95,52 @@ def test_the_behaviour_models_error_survives_its_renaming(name, rrl_command):
     assert RunFolder("run").load_checkpoint()["learner"]["behavior.error"] == before
     assert (
         RunFolder("run").load_checkpoint()["scales"]["reward_headroom"] > 0 and result_of("run")["first_version"] == 3
+    )
+
+
+def test_a_version_1_world_predicts_and_rewards_as_it_did_but_is_not_identified():
+    folder, expected = STORED / "v1-model-based", np.load(STORED / "v1-model-based" / "expected.npz")
+    world = rrl.load_world(folder)
+    assert_allclose(world.predict(expected["observations"], expected["actions"]), expected["predicted"], atol=1e-4)
+    state = world.model.observe(world.log, torch.tensor([5]), torch.tensor([0]))
+    assert_allclose(world.model.predict(state, world.log.actions[[6]]).reward[:, 0], expected["rewards"], atol=1e-4)
+    assert not world.report["effects"]["actions"]["identified"]
+    env = gym.make("rrl:World-v0", path=folder)
+    env.reset(seed=0)
+    assert env.step(np.float32([0.5]))[1] < 0
+
+
+@pytest.mark.usefixtures("no_world_pictures")
+def test_a_model_based_run_of_version_3_acts_as_it_did_and_resumes_from_its_weights_in_a_new_world(rrl_command):
+    shutil.copytree(STORED / "v1-model-based", "run")
+    expected, policy = np.load("run/expected.npz"), rrl.load_policy("run")
+    carry = policy.initial_carry()
+    for observation, recorded in zip(expected["observations"], expected["acted"], strict=True):
+        action, carry = policy.act(observation, carry)
+        assert_allclose(action, recorded, atol=1e-6)
+    assert json.loads(Path("run/result.json").read_text())["comparison"]["verdict"] == "no_gain"
+    assert RunFolder("run").read_result()["comparison"]["verdict"] == "unknown"
+    before = RunFolder("run").load_checkpoint()["learner"]["actor.head.0.weight"]
+    assert rrl_command("resume", "run=run", "env.dataset=run/data.npz", "train.steps=62")[0] == 0
+    assert torch.equal(
+        RunFolder("run").load_checkpoint()["learner"]["actor.head.0.weight"], before
+    )  # the critic is first
+    assert (
+        rrl.load_world("run").report["effects"]["actions"]["identified"] and "gain" in result_of("run")["improvement"]
+    )
+    assert Path("run/world-version-1/world.pt").read_bytes() == (STORED / "v1-model-based/world/world.pt").read_bytes()
+    assert rrl_command("compare", "runs=run", "world.steps=2")[0] == 0  # over a comparison of version 1
+
+
+@pytest.mark.usefixtures("no_world_pictures")
+def test_a_version_1_world_does_not_train_a_policy_and_a_version_1_fit_checkpoint_opens(capsys):
+    folder = STORED / "v1-model-based"
+    task = {"env.dataset": folder / "data.npz", "env.exogenous": [1], "device": "cpu", "world.steps": 2}
+    run = rrl.train(task | {"algo": "model_based", "train.steps": 2, "world.path": folder})
+    assert "fits its own" in capsys.readouterr().err and rrl.load_world(run).log is None
+    Path("world").mkdir()
+    shutil.copy(folder / "fit_checkpoint.pt", "world")
+    assert (
+        rrl.load_world(rrl.fit(task | {"out": "world", "env.exogenous": None})).report["relative_errors"]["recurrent"]
+        > 0
     )

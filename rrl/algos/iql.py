@@ -64,7 +64,7 @@ class _SharedIQL(Learner[IQLConfig]):
         )
         self.target = frozen_copy(self.critic)
         if config.likelihood and not spec.discrete:  # the standard deviation then follows the last layer's bias alone
-            nn.init.zeros_(self.actor.head[-1].get_parameter("weight")[spec.actions.size :])
+            nn.init.zeros_(self.actor.last_layer.weight[spec.actions.size :])
         if config.average_policy:
             self.average_weights()
         self.value = mlp(self.critic.encoder.output_size, model.head_sizes, 1, model.layer_norm)
@@ -133,7 +133,7 @@ class IQL(_SharedIQL):
         """For the actor's output `pi` `[B, T, 2A]` and `weights` `[B, T]`."""
         if not self.config.likelihood:
             return cloning_losses(pi, batch.actions, batch.mask, weights)
-        std = action_std(self.actor.head[-1].get_parameter("bias"))
+        std = action_std(self.actor.last_layer.bias)
         log_density = Normal(greedy_action(pi), std, validate_args=False).log_prob(batch.actions).sum(-1)
         return {"imitation_loss": -masked_mean(weights * log_density, batch.mask)}
 

@@ -18,9 +18,10 @@ from rrl.losses import ERROR_SMOOTHING, cloning_losses
 from rrl.nn import Actor, no_autocast
 from rrl.nn.incremental import IncrementalHead
 from rrl.runtime.trace import Traced
+from rrl.sim.arena import Arena
 from rrl.sim.controller import NetworkController
 from rrl.sim.plant import Plant
-from rrl.world.assessment import Arena, why_not_identified
+from rrl.world.assessment import assess, why_not_identified
 from rrl.world.identify import Effects
 
 CLONE_SHARE = 0.75  # the most of a run that clones
@@ -83,8 +84,9 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
         self.plant, self.effects, self.env, self.cloning_update = plant, effects, env, Traced(super().update, traces)
         self.part, self.unidentified = plant.log.part(judged=False), why_not_identified(plant, effects)
         own = Plant(plant.model, self.part, env, plant.outcomes)
-        held = [not identified and self.config.caution > 0 for identified in effects.identified]
-        self.improver = Improver(self.actor, self.clone, own, self.config, effects.delay, held, traces)
+        if self.config.caution and not all(effects.identified):
+            own.held = ~torch.tensor(effects.identified, device=self.improves.device)
+        self.improver = Improver(self.actor, self.clone, own, self.config, effects.delay, traces)
 
     def begin_update(self, step: int) -> None:
         if step == self.clone_steps + 1:
@@ -104,7 +106,8 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
             return
         if isinstance(head := self.average.head, IncrementalHead) and not head.scale.any():  # the clone is linear
             head.reset_network()
-            head.scale.copy_(self.actor.head.get_buffer("scale") * ~self.improver.held)
+            held = self.improver.plant.held
+            head.scale.copy_(self.actor.head.get_buffer("scale") * (1 if held is None else ~held))
         self.actor.load_state_dict(self.average.state_dict())
         self.updates.zero_()
 
@@ -129,16 +132,16 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
         if step <= self.clone_steps + CRITIC_WARM_UP and not is_last:
             return early
         clone = NetworkController(self.average if is_cloning else self.clone)
-        arena = Arena(self.plant, self.part, self.effects, clone, self.env.min_gain)
+        arena = Arena(self.plant, self.part, clone, self.env.min_gain)
         cloned = arena.play(clone)
-        own = arena.assess(cloned, arena.baselines).figures
+        own = assess(arena, self.effects, cloned, arena.baselines).figures
         found = {"clone_gain": own["gain"], "clone_is_worse": own["gain"] + 2 * own["gain_error"] < -arena.min_gain}
         if self.only_clones:
             why = "The plant is far from linear, and the log never shows other actions than the usual ones."
             return found | {"kept_clone": True, "reason": why}
         if step <= self.clone_steps + CRITIC_WARM_UP:
             return found | early
-        assessment = arena.assess(arena.play(NetworkController(self.average)), cloned)
+        assessment = assess(arena, self.effects, arena.play(NetworkController(self.average)), cloned)
         gain, (low, high) = assessment.figures["gain"], assessment.figures["gain_interval"]
         reason = assessment.unidentified or assessment.broken or assessment.doubt
         if not gain > arena.min_gain:
@@ -146,6 +149,7 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
         elif not reason and gain < min(caution, 1) * (gain - low):
             reason = f"The gain is too uncertain: it is {gain:.3g} a step, from {low:.3g} to {high:.3g}."
         self.improves.fill_(not (kept_clone := bool(reason and caution)))
+        self.improver.set_trust_region(self.behavior_error, self.scales.action_variance)
         found |= {"gain": gain, "gain_interval": [low, high], "horizon": self.improver.horizon}
         return found | {"kept_clone": kept_clone, "reason": reason}
 

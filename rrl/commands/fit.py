@@ -26,6 +26,7 @@ from rrl.world.stored import load_world
 
 KEYS = ("env", "seed", "out", "json", "plugins", "device", "train.threads", "world.steps")
 WORLDS = Path("worlds")
+METHODS = {"instruments": "by instrumental variables", "direct": "directly"}
 MAX_ROWS = 40  # in a table of the text
 
 
@@ -84,7 +85,7 @@ def _text(report: dict[str, Any]) -> str:
     shares = ", ".join(f"{kind} {share:.1%}" for kind, share in report["relative_errors"].items())
     about = {
         "world": report["world"],
-        "model": f"{report['kind']}, fitted {'by instrumental variables' if report['method'] == 'instruments' else 'directly'}",
+        "model": f"{report['kind']}, fitted {METHODS[report['method']]}",
         "error": f'{shares} within 16 steps, where predicting "no change" is 100%',
         "delay": f"{report['delay']} steps",
         "reward": report["reward"] or "none",
@@ -106,5 +107,5 @@ def _text(report: dict[str, Any]) -> str:
         for action, found in list(report["step_responses"].items())[:MAX_ROWS]
     }
     titles = 'Root mean square error on held-out stretches, by steps ahead (and that of "no change")', "Step responses"
-    effects = aligned_rows(effect_rows(report["effects"]))
-    return f"{aligned_rows(about)}\n\nEffects\n{effects}\n\n{titles[0]}\n{aligned_rows(errors)}\n\n{titles[1]}\n{aligned_rows(responses)}"
+    tables = zip(("Each action's effect", *titles), (effect_rows(report["effects"]), errors, responses), strict=True)
+    return "\n\n".join([aligned_rows(about), *(f"{title}\n{aligned_rows(rows)}" for title, rows in tables)])

@@ -131,7 +131,7 @@ def measure_unseen_actions(episodes: Episodes, spec: Spec) -> tuple[tuple[int, f
     low, high = (spec.actions.encode(extreme(episodes.actions, 0)[None])[0] for extreme in (np.min, np.max))
     few, many = max(1, round(GAP_SHARE * len(sample))), round(GROUP_SHARE * len(sample))
     for entry, (values, span) in enumerate(zip(sample.T, high - low, strict=True)):
-        slack = RANGE_MARGIN * span + GAP_SHARE
+        slack = RANGE_MARGIN * span + GAP_WIDTH
         found += [(entry, -2.0, float(low[entry] - slack)), (entry, float(high[entry] + slack), 2.0)]
         edges = values[many : len(values) - many : few] if len(values) * GAP_SHARE > 1 else values[:0]
         for at in np.flatnonzero(np.diff(edges) > GAP_WIDTH * span):

@@ -22,6 +22,8 @@ def clipped_step(optimizer: Adam, loss: Tensor) -> None:
     optimizer.zero_grad()
     loss.backward(inputs=optimizer.parameters)
     nn.utils.clip_grad_norm_(optimizer.parameters, 1.0)
+    for gradient in (it.grad for it in optimizer.parameters if it.grad is not None):
+        gradient.nan_to_num_(0)  # one that overflowed
     optimizer.step()
 
 

@@ -48,6 +48,6 @@ class IncrementalHead(nn.Module):
             known = None if limits.actuator else is_start[..., 0] < 0.5
             action = limits.to_move(action, position.clamp(-1, 1), known)
         within = action.clamp(-EDGE, EDGE)
-        if action.requires_grad:  # a policy that is beyond a limit must be able to come back
-            within = within + LEAK * ((beyond := action - within) - beyond.detach())
+        if action.requires_grad:  # so that a policy that is just beyond a limit can come back
+            within = within + LEAK * ((beyond := (action - within).tanh()) - beyond.detach())
         return torch.cat([((1 + within) / (1 - within)).log() / 2, raw_std], -1)

@@ -36,6 +36,10 @@ class Actor(Recurrent):
         if model.incremental:
             self.head = IncrementalHead(self.head, spec.state_size, spec.amounts)
 
+    @property
+    def last_layer(self) -> nn.Linear:
+        return [it for it in self.head.modules() if isinstance(it, nn.Linear)][-1]
+
     def forward(self, batch: Batch) -> Tensor:
         """`[B, T+1, outputs]`. Actions that the data's masks forbid get a very low score."""
         return self.outputs(self.encoder.encode(batch), batch)

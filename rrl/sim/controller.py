@@ -104,4 +104,4 @@ def _matching(own: tuple[str, ...], task: tuple[str, ...], size: int, task_size:
     }
     if lacking := [name for name, found in alike.items() if len(found) != 1 or (found - {name}) & set(own)]:
         raise UserError(f"The policy has the {role} columns {format_names(lacking)}, which the task lacks.")
-    return [task.index(*alike[name]) + own[:at].count(name) for at, name in enumerate(own)]
+    return [task.index(min(alike[name])) + own[:at].count(name) for at, name in enumerate(own)]

@@ -15,7 +15,7 @@ from rrl.sim.simulate import Scenarios, Trajectory, simulate
 
 STRETCHES, STRETCH_STEPS, EPISODE_STEPS, WARM_UP = 48, 400, 1_000, 96
 MANY_EPISODES = 30  # a log with this many is one of episodes, whose starts matter
-CONFIDENCE = 0.95
+CONFIDENCE = 0.9
 
 
 class Stretches(NamedTuple):
@@ -54,7 +54,7 @@ def choose_stretches(log: Log, part: Log) -> tuple[Stretches, Stretches]:
 def _stretches(log: Log, part: Log, frames: Tensor, steps: int, warm_up: int) -> Stretches:
     reached, wanted = log.around(frames, 0, steps), frames[:, None] + torch.arange(steps, device=frames.device)
     is_own = (wanted < part.last[frames, None]) | (part.terminated[reached] & (reached == wanted))
-    return Stretches(frames, (is_own & log.baseline[reached]) | _has_ended(log, reached), warm_up)
+    return Stretches(frames, (is_own & log.settled[reached]) | _has_ended(log, reached), warm_up)
 
 
 def _has_ended(log: Log, frames: Tensor) -> Tensor:
@@ -104,13 +104,13 @@ class Gain(NamedTuple):
     value: float
     error: float  # the standard error, over the members and the stretches
     margin: float  # to either side, at `CONFIDENCE`
-    by_member: Tensor  # [E]
+    by_member: Tensor  # [E]: the most that each member's gain may be, given the stretches' standard error
 
 
 def paired_gain(ours: Tensor, theirs: Tensor, stretches: Stretches, model: WorldModel) -> Gain:
-    """From two controllers' rewards `[E, S, T]`. Members with a margin test a policy, and are no part of the estimate."""
+    """From two controllers' rewards `[E, S, T]`. Members with a margin are no part of the estimate."""
     gains, counts = (ours - theirs).double(), stretches.counted.sum(1)
-    by_member, drawn = stretches.mean(gains), model.members - model.margin_members
+    by_member, drawn = stretches.mean(gains), model.drawn
     value = by_member[:drawn].mean()
     # A linear model's members are draws from its uncertainty. A network's are separate estimates, whose mean is used.
     of_members = by_member[:drawn].var().nan_to_num() / (1 if model.is_linear else drawn)
@@ -118,4 +118,4 @@ def paired_gain(ours: Tensor, theirs: Tensor, stretches: Stretches, model: World
     of_stretches = deviations.square().sum() / counts.sum().clamp(min=1) ** 2 * used / max(used - 1, 1)
     quantiles = stdtrit([max(drawn - 1, 1), max(used - 1, 1)], (1 + CONFIDENCE) / 2)
     margin = (quantiles[0] ** 2 * of_members + quantiles[1] ** 2 * of_stretches).sqrt()
-    return Gain(float(value), float((of_members + of_stretches).sqrt()), float(margin), by_member)
+    return Gain(float(value), float((of_members + of_stretches).sqrt()), float(margin), by_member + of_stretches.sqrt())

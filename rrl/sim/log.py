@@ -10,6 +10,7 @@ from torch import Tensor
 from rrl.data import Dataset, Episodes, Spec
 
 BLOCKS, SHORT_BLOCK, LONG_BLOCK = 30, 200, 1000  # neighbouring steps are alike, so whole blocks are dealt out
+RECOVERY = 64  # steps
 JUDGED_EVERY = 3  # one block in this many is the judge's
 
 
@@ -69,6 +70,13 @@ class Log:
         pieces = ((lengths + size // 2) // size).clamp(min=1)
         piece = (self.frames - self.first) * pieces // lengths
         return torch.unique_consecutive(self.first + piece, return_inverse=True)[1]
+
+    @cached_property
+    def settled(self) -> Tensor:
+        """`[N]` bool: the baseline's steps, less those in which it recovers from a manual spell, if enough remain."""
+        last_manual = self.frames.where(~self.baseline & (self.frames < self.last), -RECOVERY - 1).cummax(0).values
+        found = self.baseline & (self.frames - last_manual > RECOVERY)
+        return found if 3 * found.sum() > self.baseline.sum() else self.baseline
 
     def part(self, judged: bool) -> "Log":
         """The log with only the judge's steps, or with only the others. Earlier frames still serve as history.

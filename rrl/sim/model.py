@@ -1,6 +1,6 @@
 """`WorldModel`, which is all that a simulation knows of a model of the plant. Each kind in `world/` is a subclass."""
 
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +32,7 @@ class WorldModel(nn.Module):
 
     is_linear: ClassVar[bool] = True
     replays_disturbances: ClassVar[bool] = False  # if so, the logged actions give the logged readings in every member
-    members, margin_members, lags = 1, 0, 1  # the last members have `MARGINS`; the earlier frames that a step reads
+    members, margins, lags = 1, 0, 1  # the last of the members have `MARGINS`; the earlier frames that a step reads
     mean: Tensor  # [inputs], like `std`. The inputs are the learned entries, and then the replayed ones that it reads
     std: Tensor
     change_std: Tensor  # of a step, in standard deviations
@@ -55,6 +55,11 @@ class WorldModel(nn.Module):
         shapes: list[Any] = [*[self.inputs] * 3, self.outputs, self.outputs, (2, self.outputs), count, 4]
         for name, shape in zip(SCALES, shapes, strict=True):
             self.register_buffer(name, torch.ones(shape))
+
+    @property
+    def drawn(self) -> int:
+        """How many members have no margin. They are the first, and are draws from what the log leaves open."""
+        return self.members - self.margins
 
     def observe(self, log: Log, frames: Tensor, member: Tensor) -> Carry:
         """The state of each row's `member` `[B]` at the logged `frames` `[B]`. It holds nothing from after them."""
@@ -95,10 +100,11 @@ class WorldModel(nn.Module):
         self.reward_scale.copy_(torch.stack([rewards.mean(), _safe(rewards.std(), rewards.mean()), *rewards.aminmax()]))
         return self
 
-    def copy_scales(self, other: "WorldModel") -> None:
+    def with_scales_of(self, other: "WorldModel") -> Self:
         self.to(other.mean.device)
         for name in SCALES:
             self.get_buffer(name).copy_(other.get_buffer(name))
+        return self
 
 
 def of_member(values: Tensor, member: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from rrl.nn.fitting import fit
 from rrl.sim.log import Log, draw
 from rrl.sim.model import WorldModel
 
-WIDTHS, ROWS = (64, 64), 256
+WIDTHS, ROWS, INPUT_COST = (64, 64), 256, 0.01
 
 
 class OutcomeModel(nn.Module):
@@ -42,6 +42,8 @@ class OutcomeModel(nn.Module):
             errors = (rewards[:, 0] - (log.rewards[frames] - model.reward_scale[0]) / model.reward_scale[1]).square()
             weights = 1 / (1 + ended * extra / (ROWS * share))
             surprise = binary_cross_entropy_with_logits(logits[:, 0], ended, weights) / share**0.5
+            # A few ends could be told apart by any input's noise, so each input that the model uses has a cost.
+            surprise = surprise + INPUT_COST * self.end[0].get_parameter("weight").norm(dim=0).sum()
             return model.roles.learns_reward * errors[:ROWS].mean() + model.roles.learns_ends * surprise
 
         fit(self, loss, updates, "Fitting the reward and the ends")

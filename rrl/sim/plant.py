@@ -48,7 +48,9 @@ class Plant:
         self.end_cost = env.terminal_cost or 0.0
         usual = lowest if env.terminal_cost is None else mean if env.terminal_cost > 0 else 0.0
         self.after_end = usual if mean < 0 and roles.learns_ends else 0.0  # the reward of each step after an end
-        self.ends_are_failures = roles.learns_ends and (env.terminal_cost is None or env.terminal_cost > 0)
+        self.ends_are_trips = bool(self.after_end) or self.end_cost > 0
+        # The change of an action within ±1 that a change of 1 in a network's output makes.
+        self.move_size = torch.tensor(self.spec.amounts.unit_rate, device=log.first.device).clamp(max=1)
         # An observation is gathered from the learned entries, the actions, the logged frame and the typical one.
         count, offset = len(model.names), model.outputs + self.spec.actions.size
         places = {entry: offset + entry for entry in roles.replayed}

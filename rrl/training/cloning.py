@@ -1,4 +1,4 @@
-"""What a clone of the logged controller needs besides batches: the linear part of an incremental head, and its check."""
+"""What a clone needs besides batches: the linear part of an incremental head, and a check of the rest."""
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ CLEARLY_LOWER = 0.8  # they are kept only if they cut the free run's error to th
 
 
 def _readings(spec: Spec, log: Log) -> tuple[Tensor, np.ndarray]:
-    """The frames `[N, size]`, and which of their numbers are no actuator's position. Those would only echo the action."""
+    """The frames `[N, size]`, and which of their numbers are no actuator's position, which only echoes the action."""
     entries = [entry for entry, _ in spec.one_hot_layout] or list(spec.observe or range(log.observations.shape[1]))
     return torch.as_tensor(spec.prepare(log.observations)), ~np.isin(entries, spec.actuator)
 

@@ -6,6 +6,7 @@ import math
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from rrl.config import Config
 from rrl.core import UserError, format_names, normalize_name, require, warn
@@ -65,7 +66,11 @@ def fit_in(folder: Path, config: Config, task: Task, log: Log, judged: bool = Fa
     if any(fit.effects.identified) and (why := why_not_identified(Plant(fit.model, log, config.env), fit.effects)):
         fit.report["warnings"].append(why)
     draw_fit(folder, fit, held_out)
-    about = asdict(config.env) | {"dataset": absolute_name(str(config.env.dataset)), "id": None, "kwargs": {}}
+    about: dict[str, Any] = asdict(config.env) | {
+        "dataset": absolute_name(str(config.env.dataset)),
+        "id": None,
+        "kwargs": {},
+    }
     about["time_limit"] = time_limit(task.env)
     world = World(fit.model, fit.outcomes, fit.effects, fit.report, about, key, log.actions[0].tolist())
     world.save(folder)

@@ -34,26 +34,26 @@ def expected(model: WorldModel, log: Log, frames: Tensor, steps: int) -> Tensor:
 
 
 class Errors(NamedTuple):
-    """Mean squares `[groups, horizons, Y]` in the user's units. Each group of starts is from its own part of the log."""
+    """Mean squares `[groups, horizons, Y]` in the user's units. Each group of starts has its own part of the log."""
 
     horizons: list[int]
     model: Tensor
     no_change: Tensor
     usual: Tensor  # [Y]: the standard deviation of a step
 
-    def relative(self, within: int = LONGEST_HORIZON) -> Tensor:
+    def relative(self, within: int = LONGEST_HORIZON, columns: list[int] | None = None) -> Tensor:
         """`[groups]`: the root mean square error as a share of that of "no change", over horizons and columns."""
         shares = (self.model.sqrt() / self.no_change.mean(0).sqrt().maximum(self.usual / 2)).clamp(max=3)
-        return shares[:, : sum(horizon <= within for horizon in self.horizons)].mean((1, 2))
+        return shares[:, : sum(horizon <= within for horizon in self.horizons), columns or slice(None)].mean((1, 2))
 
 
-def held_out_starts(log: Log) -> tuple[Tensor, int]:
-    steps = max(1, min(LONGEST_HORIZON, log.typical_length // 2))
+def held_out_starts(log: Log, longest: int = LONGEST_HORIZON) -> tuple[Tensor, int]:
+    steps = max(1, min(longest, log.typical_length // 2))
     return spread(log.steps(min(steps // 2, 8), steps), TEST_STARTS), steps
 
 
-def held_out_errors(model: WorldModel, log: Log) -> Errors:
-    (frames, steps), learned = held_out_starts(log), list(model.roles.learned)
+def held_out_errors(model: WorldModel, log: Log, longest: int = LONGEST_HORIZON) -> Errors:
+    (frames, steps), learned = held_out_starts(log, longest), list(model.roles.learned)
     horizons = [*(2**power for power in range((steps - 1).bit_length())), steps]
     logged = log.observations[log.around(frames, 0, steps + 1)][..., learned].double()
     errors = logged[:, 1:] - expected(model, log, frames, steps)[..., learned], logged[:, 1:] - logged[:, :1]
@@ -81,24 +81,29 @@ class Responses(NamedTuple):
 
 
 def step_responses(model: WorldModel, log: Log) -> Responses:
-    """Each action is raised and held, by a tenth of its limits or by a quarter of its logged span if that is less."""
+    """Between two held values of each action, a tenth of its limits apart, or a quarter of its logged span if less."""
     steps, count = min(RESPONSE_STEPS, max(2, log.typical_length)), log.actions.shape[1]
     frames, (low, high) = spread(log.steps(), 1 if model.is_linear else RESPONSE_STARTS), log.actions.aminmax(dim=0)
     size = ((high - low) / 4).clamp(max=0.2)
     # A linear model answers alike everywhere, so it is played far from any bound. A network is played from the log.
-    held = (log.actions.mean(0)[None] if model.is_linear else log.actions[frames]).minimum(high - size)
-    actions = (held + size * torch.eye(count + 1, count, device=frames.device)[:, None]).flatten(0, 1)
-    plant, starts = Plant(model, log), frames.repeat(count + 1)
+    held = (log.actions.mean(0)[None] if model.is_linear else log.actions[frames]).clamp(
+        low + size / 2, high - size / 2
+    )
+    halves = torch.diag(size / 2)[:, None]
+    actions = torch.cat([held + halves, held - halves]).flatten(0, 1)
+    plant, starts = Plant(model, log), frames.repeat(2 * count)
     plant.spec = model.spec.without_rate  # so that the response is the plant's, and not the actuator's
     noise = model.noise(log, starts, steps, expected=not model.replays_disturbances).repeat(model.members, 1, 1)
     offsets, plan = actions[:, None].repeat(model.members, steps, 1), Controller()
     with torch.no_grad():
         found = simulate(plant, plan, Scenarios.in_each_member(plant, starts, plan), steps, offsets, noise).expected
-    found = found.unflatten(0, (model.members, count + 1, -1)).mean(2)[: model.members - model.margin_members]
-    change = found[:, :-1] - found[:, -1:]
+    found = found.unflatten(0, (model.members, 2, count, -1)).mean(3)[: model.drawn]
+    change = found[:, 0] - found[:, 1]
     mean, scatter = change[0] if model.replays_disturbances else change.mean(0), change.std(0)
     is_clear = (mean.abs() > MIN_EFFECT) & (mean.abs() > 2 * scatter)
     soon = mean.abs().cummax(1).values[:, (2 * torch.arange(steps, device=frames.device) + 8).clamp(max=steps - 1)]
-    has_begun = (mean.abs() > ONSET * soon.clamp(min=MIN_EFFECT)) & (mean.abs() > 3 * scatter * (not model.is_linear))
+    has_begun = (mean.abs() > ONSET * soon.clamp(min=MIN_EFFECT)) & (
+        mean.abs() > 3 * scatter * (not model.replays_disturbances)
+    )
     units = model.std[: model.outputs]
     return Responses(size, mean * units, scatter * units, is_clear.any(1), has_begun.int().argmax(1))

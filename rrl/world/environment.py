@@ -31,7 +31,7 @@ class WorldEnv(gym.Env):
     def __init__(self, path: str | os.PathLike[str], dataset: str | os.PathLike[str] | None = None) -> None:
         world = load_world(path)
         env = build_section(EnvConfig, {key: it for key, it in world.task.items() if key in EnvConfig.defaults()})
-        log = world.log if world.log and not dataset else _read_log(world, env, dataset, world_file(path))
+        log = world.log if world.log and not dataset else read_log(world, env, dataset, world_file(path))
         self.plant, model = Plant(world.model, log, env, world.outcomes), world.model
         has_reward = self.plant.objective.reward_formula or model.roles.learns_reward
         require(has_reward, f"The world in {path} has no reward. Fit it again with env.reward=FORMULA.")
@@ -74,7 +74,7 @@ class WorldEnv(gym.Env):
         return played.observations[0, -1].numpy().copy(), reward, terminated, self.steps >= self.length, {}
 
 
-def _read_log(world: World, env: EnvConfig, given: str | os.PathLike[str] | None, file: Path) -> Log:
+def read_log(world: World, env: EnvConfig, given: str | os.PathLike[str] | None, file: Path) -> Log:
     name, spec = os.fspath(given or str(env.dataset)), world.model.spec
     if not given and (path := Path(absolute_name(name))).is_absolute() and not path.parent.joinpath(path.name).exists():
         beside = file.absolute().parent.parent / path.name  # where `data=` was saved, if the folder has moved

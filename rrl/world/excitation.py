@@ -23,11 +23,15 @@ class Signals(NamedTuple):
 
 class Excitation(NamedTuple):
     instruments: np.ndarray  # [N, I]: signals whose changes moved the actions, and are unrelated to the disturbances
+    exploration: np.ndarray  # likewise, but only if the controller reads nothing that the log lacks
     setpoints: np.ndarray  # [S, A]: how often each set point changed, or 0 if it does not move the action
     manual: np.ndarray  # [A]: the count of manual moves
     random: np.ndarray  # [A]: the count of the controller's own moves that feedback cannot explain
     explored: bool  # whether such moves are so common in every action that a direct fit is nearly unbiased
     feedback: Feedback
+
+    def without_exploration(self) -> "Excitation":
+        return self._replace(exploration=self.exploration[:, :0], random=0 * self.random, explored=False)
 
     @property
     def moved(self) -> np.ndarray:
@@ -61,17 +65,29 @@ def find_excitation(series: Series, signals: Signals, limits: ContinuousActions)
         if not series.is_manual[rows[0]]:
             gains = (feedback.level + feedback.change)[:count]
             bound = np.linalg.norm(gains * unexplained(surprises, errors).std(0)[:, None], axis=0)
-        large = surprises * (abs(surprises) > TOO_LARGE * bound + 1e-4)
-        found[rows] = large * (np.square(large).sum(0) > MOSTLY * np.square(surprises).sum(0))
+            if feedback.integrates:  # its moves are continuous, so the smallest logged one shows how they were rounded
+                bound = np.maximum(bound, np.where(moves[rows] != 0, abs(moves[rows]), 2).min(0) / 2)
+        for entry, own in enumerate(surprises.T):  # two actions that always move together show neither's effect
+            alone = unexplained(np.delete(surprises, entry, 1), own) if size > 1 else own
+            large = own * (abs(own) > TOO_LARGE * bound[entry] + 1e-4)
+            is_alone = alone @ alone > (own @ own) / SIGNIFICANT**2
+            found[rows, entry] = large * (is_alone and large @ large > MOSTLY * (own @ own))
 
     targets = np.vstack([signals.setpoints[:1], signals.setpoints[:-1]])  # an action answers the frame before it
     changes = _setpoint_changes(series, signals, targets, automatic[-MAX_ROWS:], moves)
     random, by_hand = (np.count_nonzero(abs(it) > abs(it).max(0) / 4, axis=0) for it in jumps)
     is_common = np.count_nonzero(jumps[0], axis=0) > COMMON * min(len(series.rows), MAX_ROWS)
     varies = moves[series.rows].any(0)
-    summed = np.hstack(list(jumps)).cumsum(0)[:, np.append(random, by_hand) > 0]
-    instruments = np.hstack([targets[:, changes.any(1)], standardized(summed)])
-    return Excitation(instruments, changes, by_hand, random, bool(varies.any() and is_common[varies].all()), feedback)
+    own, manual_moves = (standardized(it.cumsum(0)[:, it.any(0)]) for it in jumps)
+    return Excitation(
+        np.hstack([targets[:, changes.any(1)], manual_moves]),
+        own,
+        changes,
+        by_hand,
+        random,
+        bool(varies.any() and is_common[varies].all()),
+        feedback,
+    )
 
 
 def _setpoint_changes(

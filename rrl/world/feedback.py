@@ -17,6 +17,7 @@ class Feedback(NamedTuple):
     change: np.ndarray  # [C, A]
     bias: np.ndarray  # [A]
     move: np.ndarray  # [A]: the root mean square of the logged changes of the action
+    pull: np.ndarray  # [C, A]: like `level`, but fitted on single steps, and 0 where it is not significant
     integrates: bool  # whether this form describes the controller better than one without the previous action
 
 
@@ -31,7 +32,7 @@ def fit_feedback(series: Series, readings: np.ndarray, limits: ContinuousActions
     moves = actions - series.actions[rows - 1]
     inputs = np.column_stack([levels, levels - readings[rows - 2], np.ones(len(rows))])
     is_free = (abs(actions) < 1) & (abs(moves) < np.multiply(limits.unit_rate, 1 - 1e-3))
-    weights, integrates = np.zeros((inputs.shape[1], actions.shape[1])), []
+    (weights, pull), integrates = np.zeros((2, inputs.shape[1], actions.shape[1])), []
     for entry, free in enumerate(is_free.T):
         if free.sum() <= 2 * inputs.shape[1]:
             continue
@@ -39,10 +40,12 @@ def fit_feedback(series: Series, readings: np.ndarray, limits: ContinuousActions
         summed_x, summed_move = (lfilter([1], [1, -MEMORY], it, axis=0) for it in (x, move))
         weights[:, entry] = fitted = regress(summed_x, summed_move)
         error, static_error = np.std(summed_move - summed_x @ fitted), np.std(action - x @ regress(x, action))
+        single, lengths = regress(x, move), np.linalg.norm(x, axis=0)
+        pull[:, entry] = single * (abs(single) * lengths > SIGNIFICANT * np.std(move - x @ single))
         # With no feedback, the readings follow the actions, and would fit the sums too. They do not predict a move.
         products = move * (x @ fitted)
         if move.any():
             integrates.append(error < static_error and products.sum() > SIGNIFICANT * np.linalg.norm(products))
     level, change = np.split(weights[:-1], 2)
     move = np.linalg.norm(moves, axis=0) / max(len(moves), 1) ** 0.5
-    return Feedback(level, change, weights[-1], move, bool(integrates and all(integrates)))
+    return Feedback(level, change, weights[-1], move, pull[: len(level)], bool(integrates and all(integrates)))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from rrl.core import format_names
@@ -15,7 +16,7 @@ from rrl.world.identify import Effects, Identification
 from rrl.world.recurrent import default_updates, fit_recurrent
 
 EXACT = 0.05  # of the error of "no change": a linear model that is this good leaves nothing to hide
-NETWORK_GAIN, COMPARED_STEPS = 0.1, 16  # a network must cut the linear model's error within these steps by this share
+NETWORK_GAIN, REPORTED_STEPS = 0.1, 16  # a network must cut the linear model's error by this share
 PREDICTABLE = 0.15  # an entry's error after one step, in standard deviations of a step
 
 
@@ -31,24 +32,22 @@ def fit_world(
     scales: WorldModel, log: Log, held_out: Log, needed: list[int], updates: int | None, checkpoint: Path, key: str
 ) -> Fit:
     """`needed` are the entries that the formulas read, and `updates` the length of a network's fit."""
-    found, errors, model = Identification(scales, log), dict[str, Errors](), None
-    updates = updates or default_updates(scales.spec, log)
-    if found.excitation.explored:
-        errors["linear"] = held_out_errors(linear := fit_arx(scales, log), held_out)
-        if errors["linear"].relative().mean() < EXACT:
-            model = linear
+    found, updates = Identification(scales, log), updates or default_updates(scales.spec, log)
+    model, significant, errors, responses = _simplest_model(found, held_out, needed)
+    if not model.replays_disturbances and not _is_exact(model, errors["linear"], needed):
+        network = fit_recurrent(scales, log, updates, checkpoint, key)
+        # Outside the log a network may promise anything for a noisy entry, so such an entry stays within its range.
+        one_step = held_out_errors(network, held_out, 1).model[:, 0].mean(0).sqrt()
+        network.margin.mul_(one_step < PREDICTABLE * errors["linear"].usual)
+        errors["recurrent"] = held_out_errors(network, held_out)
+        # Later errors alone would favour a model that reads the disturbances from the logged actions.
+        if all(_is_clearly_better(errors["recurrent"], errors["linear"], steps) for steps in (1, 4)):
+            # A network's response begins vaguely, so the delays stay the linear model's.
+            model, responses = network, step_responses(network, log)._replace(delays=responses.delays)
+            significant = _clear_effects(found, responses)
         else:
-            network = fit_recurrent(scales, log, updates, checkpoint, key)
-            # Outside the log a network may promise anything for a noisy entry, so such an entry stays within its range.
-            one_step = held_out_errors(network, held_out).model[:, 0].mean(0).sqrt()
-            network.margin.mul_(one_step < PREDICTABLE * errors["linear"].usual)
-            errors["recurrent"] = held_out_errors(network, held_out)
-            model = network if _is_clearly_better(errors["recurrent"], errors["linear"]) else None
-    if model:
-        significant = (responses := step_responses(model, log)).clear.cpu().numpy() & found.excitation.moved[:, None]
-    else:
-        model, significant = found.fit_transfer(needed)
-        errors["linear"], responses = held_out_errors(model, held_out), step_responses(model, log)
+            model, significant = found.fit_transfer(needed)
+            errors["linear"], responses = held_out_errors(model, held_out), step_responses(model, log)
     responses = responses._replace(clear=torch.as_tensor(significant, device=log.first.device))
     effects, outcomes = found.effects(significant)._replace(delay=responses.delay), None
     if model.is_linear and (scales.roles.learns_reward or scales.roles.learns_ends):
@@ -59,16 +58,42 @@ def fit_world(
 
 def quick_effects(scales: WorldModel, log: Log, needed: list[int]) -> Effects:
     """With no network, so in seconds."""
-    found = Identification(scales, log)
+    found = Identification(scales, log.part(judged=False))
+    significant = _simplest_model(found, log.part(judged=True), needed)[1]
+    return found.effects(significant)
+
+
+def _simplest_model(
+    found: Identification, held_out: Log, needed: list[int]
+) -> tuple[WorldModel, np.ndarray, dict[str, Errors], Responses]:
+    """A linear model, and `[A, Y]` its significant effects. If it is direct and inexact, a network may replace it."""
     if found.excitation.explored:
-        clear = step_responses(fit_arx(scales, log), log).clear.cpu().numpy()
-        return found.effects(clear & found.excitation.moved[:, None])
-    return found.effects(found.fit_transfer(needed)[1])
+        errors = held_out_errors(direct := fit_arx(found.scales, found.log), held_out)
+        # Under a PI controller, or where set points or manual moves serve, nothing but an exact fit is trusted.
+        is_loop = found.excitation.feedback.integrates or found.excitation.instruments.size
+        if _is_exact(direct, errors, needed) or not (is_loop or errors.relative(1).mean() > 1 - NETWORK_GAIN):
+            responses = step_responses(direct, found.log)
+            return direct, _clear_effects(found, responses), {"linear": errors}, responses
+    model, significant = found.fit_transfer(needed)
+    return model, significant, {"linear": held_out_errors(model, held_out)}, step_responses(model, found.log)
 
 
-def _is_clearly_better(network: Errors, linear: Errors) -> bool:
+def _is_exact(model: WorldModel, errors: Errors, needed: list[int]) -> bool:
+    """On the learned entries that the formulas read, or on all if the reward is learned."""
+    columns = [at for at, entry in enumerate(model.roles.learned) if entry in needed and not model.roles.learns_reward]
+    return bool(errors.relative(columns=columns).mean() < EXACT)
+
+
+def _clear_effects(found: Identification, responses: Responses) -> np.ndarray:
+    clear, standardized = responses.clear.cpu().numpy(), responses.mean / found.scales.std[: found.scales.outputs]
+    if found.excitation.feedback.integrates:  # a gait's feedback has no sign to go by
+        return found.plausible(clear, standardized.cpu().numpy())
+    return clear & found.excitation.moved[:, None]
+
+
+def _is_clearly_better(network: Errors, linear: Errors, within: int) -> bool:
     """By `NETWORK_GAIN`, and by two standard errors over the parts of the log."""
-    gains = (theirs := linear.relative(COMPARED_STEPS)) - network.relative(COMPARED_STEPS)
+    gains = (theirs := linear.relative(within)) - network.relative(within)
     return bool(gains.mean() > max(NETWORK_GAIN * theirs.mean(), 2 * gains.std() / len(gains) ** 0.5))
 
 
@@ -112,7 +137,7 @@ def _report(
         "delay": effects.delay,
         "effects": report_effects(model, effects),
         "unclear_actions": [name for name, it in zip(model.action_names, effects.identified, strict=True) if not it],
-        "relative_errors": {name: float(it.relative(COMPARED_STEPS).mean()) for name, it in errors.items()},
+        "relative_errors": {name: float(it.relative(REPORTED_STEPS).mean()) for name, it in errors.items()},
         "errors": by_column,
         "step_responses": by_action,
         "exogenous": [model.names[entry] for entry in roles.replayed],

@@ -9,11 +9,12 @@ from rrl.core import format_names
 from rrl.sim.log import Log
 from rrl.sim.model import WorldModel
 from rrl.world.excitation import Excitation, Signals, find_excitation
-from rrl.world.instrumental import InstrumentalFit, OutputFit, increments
-from rrl.world.series import Series, standardized
+from rrl.world.instrumental import InstrumentalFit, increments
+from rrl.world.series import LONGEST_LAG, Series, standardized
 from rrl.world.transfer import Transfer
 
 STEP_TEST = "Run a step test: move the set point, or the action by hand, up and down a dozen times, and log that"
+COARSE = 1.5  # of its smallest logged step: a reading that varies less than this hides small effects
 WRAP = 0.8  # an angle wraps if it jumps by this share of its range, while it usually moves by a tenth of the rest
 
 
@@ -35,7 +36,8 @@ class Identification:
             return torch.as_tensor(found).cpu().numpy()
 
         outputs, exogenous = np.hsplit(scales.standardize(log.observations).cpu().numpy(), [scales.outputs])
-        self.wrapped = self._unwrap(outputs)
+        self.wrapped, steps = self._unwrap(outputs), abs(np.diff(outputs, axis=0))[self.series.rows - 1]
+        self.is_coarse = outputs.std(0) < COARSE * np.where(steps > 0, steps, np.inf).min(0, initial=np.inf)
         others = (standardized(prepared(entries)) for entries in (roles.setpoints, scales.spec.actuator))
         self.signals = Signals(outputs, exogenous[:, : prepared(roles.exogenous).shape[1]], *others)
         self.excitation: Excitation = find_excitation(self.series, self.signals, scales.spec.amounts)
@@ -52,26 +54,37 @@ class Identification:
         return np.compress(wraps, self.scales.roles.learned).tolist()
 
     def fit_transfer(self, needed: list[int]) -> tuple[Transfer, np.ndarray]:
-        """Also `[A, Y]`, which effects are significant. An unclear effect on a `needed` entry stays in the ensemble."""
-        scales, tests = self.scales, self.scales.outputs * self.log.actions.shape[1]
-        fitter = InstrumentalFit(self.series, self.signals, self.excitation, Transfer.members, torch.initial_seed())
-        columns = zip(scales.roles.learned, self.signals.outputs.T, strict=True)
-        fits = [fitter.fit(column, 1 if entry in needed else tests, entry in needed) for entry, column in columns]
-        significant = np.stack([fit.significant for fit in fits], 1)
-        significant &= ~self._contradicts_feedback(fits, significant)[:, None]
+        """Also `[A, Y]`, which effects are significant. A `needed` entry is not one guess among many.
+
+        Moves that feedback does not explain may still follow a measurement that was not logged. So they serve only
+        where set points and manual moves are not enough.
+        """
+        scales, tests, everything = self.scales, self.scales.outputs * self.log.actions.shape[1], self.excitation
+        options = [everything.without_exploration()] * bool(everything.instruments.size and everything.random.any())
+        for self.excitation in [*options, everything]:
+            fitter = InstrumentalFit(self.series, self.signals, self.excitation, Transfer.members, torch.initial_seed())
+            columns = zip(scales.roles.learned, self.signals.outputs.T, strict=True)
+            fits = [fitter.fit(column, 1 if entry in needed else tests) for entry, column in columns]
+            steps = [
+                [increments(*it).cumsum().cumsum() for it in zip(f.poles[0], f.taps[0], strict=True)] for f in fits
+            ]
+            significant = self.plausible(np.stack([fit.significant for fit in fits], 1), np.transpose(steps, (1, 2, 0)))
+            if (significant.any(1) == everything.moved).all():
+                break
         for fit in fits:
             fit.taps[:, ~significant.any(1)] = 0
         return Transfer.of(scales, fits, self.log.actions.double().mean(0)), significant
 
-    def _contradicts_feedback(self, fits: list[OutputFit], significant: np.ndarray) -> np.ndarray:
-        """`[A]`. An integrating controller is stable only if an action lowers the error that called for it.
+    def plausible(self, significant: np.ndarray, responses: np.ndarray) -> np.ndarray:
+        """`significant` `[A, Y]`, less the actions whose step `responses` `[A, steps, Y]` contradict the feedback.
 
-        What an action merely reveals has the other sign.
+        A loop is stable only if an action lowers the error that called for it. What an action merely reveals has the
+        other sign, and unexplained moves may be no more than that.
         """
-        feedback = self.excitation.feedback
-        steps = [[increments(*it).cumsum().cumsum() for it in zip(f.poles[0], f.taps[0], strict=True)] for f in fits]
-        loop_gains = feedback.level[: len(fits)].T * np.array(steps)[..., :200].mean(-1).T * significant
-        return feedback.integrates & (loop_gains.sum(1) > 0)
+        found, feedback = self.excitation, self.excitation.feedback
+        pull = (feedback.level if feedback.integrates else feedback.pull)[: self.scales.outputs]
+        is_wrong = (found.random > 0) & ((pull.T * responses[:, :LONGEST_LAG].mean(1) * significant).sum(1) > 0)
+        return significant & (found.moved & ~is_wrong)[:, None] & ~self.is_coarse
 
     def effects(self, significant: np.ndarray) -> Effects:
         """From `[A, Y]` bool."""
@@ -87,6 +100,8 @@ class Identification:
             columns = format_names([scales.names[entry] for entry in np.compress(answers, scales.roles.learned)])
             if answers.any():
                 evidence.append(f"Its effect on {columns} is identified from {' and '.join(sources)}.")
+            elif sources and self.is_coarse.all():
+                evidence.append(f"The readings are logged too coarsely to show the effect of {action}. {STEP_TEST}.")
             elif sources:
                 evidence.append(f"{' and '.join(sources)} do not show a clear effect of {action}. {STEP_TEST}.")
             elif np.ptp(self.series.actions[self.series.rows, at]) if len(self.series.rows) else False:
@@ -94,4 +109,4 @@ class Identification:
             else:
                 evidence.append(f"{action} never varies in the log, so its effect is unknown. {STEP_TEST}.")
         answering = set(np.compress(significant.any(0), scales.roles.learned).tolist()) - set(self.wrapped)
-        return Effects(tuple(significant.any(1).tolist()), tuple(evidence), tuple(sorted(answering)))
+        return Effects(tuple(bool(it.any()) for it in significant), tuple(evidence), tuple(sorted(answering)))

@@ -7,7 +7,7 @@ uncorrelated with v is right, whatever the controller knew. docs/model_based.md 
 
 from functools import cache
 from itertools import combinations_with_replacement, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,9 +20,9 @@ from rrl.world.series import LONGEST_LAG, MAX_ROWS, Series, affordable_edges, re
 
 LONGEST_DELAY, RESPONSE_STEPS = 64, 400
 TIME_CONSTANTS, PERIODS, DAMPINGS = np.geomspace(0.7, 400, 22), np.geomspace(4, 150, 16), (0.1, 0.25, 0.45, 0.7)
-PARAMETER_COST = 6.0  # a second pole or a zero must lower χ² by this much
+PARAMETER_COST = 3.0  # in χ²: of a second pole, of an oscillation, of half a zero, and of a long delay
 MAX_MISFIT = 0.25  # of the χ² that the fit explains may be left over, beyond what chance leaves
-ROUNDS, CHUNK = 3, 50  # of fitting G and v in turn; steps whose errors are resampled together
+ROUNDS, CHUNKS = 3, 128  # of fitting G and v in turn; pieces of the log, whose errors are resampled as wholes
 
 
 class OutputFit(NamedTuple):
@@ -48,7 +48,13 @@ def _shapes() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     pairs = [pair for pair in combinations_with_replacement(real, 2) if pair[0] < 1]
     roots = [np.exp(2 * np.pi / period * (1j * (1 - z**2) ** 0.5 - z)) for period, z in product(PERIODS, DAMPINGS)]
     poles = np.array([np.poly(pair)[1:].real for pair in [*pairs, *((root, root.conjugate()) for root in roots)]])
-    return poles, np.array([increments(it, np.ones(1)) for it in poles]), PARAMETER_COST * (poles[:, 1] != 0)
+    responses = np.array([increments(it, np.ones(1)) for it in poles])
+    sizes = responses.cumsum(1).cumsum(1)[:, :LONGEST_DELAY].max(1)
+    return (
+        poles,
+        responses,
+        PARAMETER_COST * ((poles[:, 1] != 0) + (poles[:, 0] ** 2 < 3.99 * poles[:, 1])) - 2 * np.log(sizes),
+    )
 
 
 class _Choice(NamedTuple):
@@ -58,31 +64,33 @@ class _Choice(NamedTuple):
 
 
 class InstrumentalFit:
-    """What all outputs share: the instruments' lagged changes, made orthonormal, and their products with the actions."""
+    """What all outputs share: the instruments' orthonormal lagged changes, and their products with the actions."""
 
     def __init__(self, series: Series, signals: Signals, excitation: Excitation, members: int, seed: int) -> None:
-        energy = np.square(series.windows(excitation.instruments, series.rows, np.array([0, 1]))).sum(1).cumsum()
+        sources = np.hstack([excitation.instruments, excitation.exploration])
+        energy = np.square(series.windows(sources, series.rows, np.array([0, 1]))).sum(1).cumsum()
         start = int(np.argmax(energy[MAX_ROWS:] - energy[:-MAX_ROWS])) if len(energy) > MAX_ROWS else 0
         self.series, self.rows = series, series.rows[start : start + MAX_ROWS]
         rows, self.actions = self.rows, series.actions - series.actions.mean(0, dtype=np.float64)
         self.outside, self.exogenous_count = series.history(signals.exogenous, rows), signals.exogenous.shape[1]
         self.edges, self.moved = affordable_edges(len(rows), 1), np.flatnonzero(excitation.moved)
-        edges = affordable_edges(4 * len(rows), excitation.instruments.shape[1])
-        lagged = unexplained(self.outside, series.windows(excitation.instruments, rows, edges))
+        edges = affordable_edges(4 * len(rows), sources.shape[1])
+        lagged = unexplained(self.outside, series.windows(sources, rows, edges))
         sizes, axes = np.linalg.eigh(lagged.T @ lagged)
         kept = sizes > 1e-7 * sizes.max(initial=0)
         self.instruments = lagged @ (axes[:, kept] / sizes[kept] ** 0.5)  # [rows, I]
         # For each action that was moved, `[I, lags]`: the instruments times that action some steps earlier.
-        self.products, lags = [], np.arange(LONGEST_LAG + LONGEST_DELAY + RESPONSE_STEPS + 1)
+        self.products: list[Any] = []
+        lags = np.arange(LONGEST_LAG + LONGEST_DELAY + RESPONSE_STEPS + 1)
         for entry in self.moved:
             parts = np.array_split(np.arange(len(rows)), 1 + len(rows) // 4096)
             earlier = sliding_window_view(np.pad(self.actions[:, entry], (len(lags) - 1, 0)), len(lags))[:, ::-1]
             self.products.append(sum(self.instruments[it].T @ earlier[rows[it]] for it in parts))
-        signs = np.random.default_rng(seed).normal(size=(len(series.first) // CHUNK + 1, 4 * members))
-        self.signs, self.members = signs[rows // CHUNK], members
+        signs = np.random.default_rng(seed).normal(size=(CHUNKS, 4 * members))
+        self.signs, self.members = signs[np.arange(len(rows)) * CHUNKS // max(len(rows), 1)], members
 
-    def fit(self, output: np.ndarray, tests: int, is_needed: bool) -> OutputFit:
-        """`output` is `[N]`, and one of `tests` that are tried. Unless it `is_needed`, an unclear effect becomes none."""
+    def fit(self, output: np.ndarray, tests: int) -> OutputFit:
+        """`output` is `[N]`, and one of `tests` that are tried."""
         size, rows, series = self.actions.shape[1], self.rows, self.series
         poles, taps = np.zeros((self.members, size, 2)), np.zeros((self.members, size, LONGEST_DELAY + 2))
         significant, threshold = np.zeros(size, bool), SIGNIFICANT**2 + 2 * np.log(tests)
@@ -100,38 +108,45 @@ class InstrumentalFit:
                 break
             whitening = np.append(1, -np.repeat(own, np.diff(self.edges)))
             whitened = output[rows] - output[rows - 1] - series.windows(output[:, None], rows - 1, self.edges) @ own
-            noise = self.instruments.T @ ((change - inputs @ weights)[:, None] * self.signs)  # [I, draws]
-            unit = max(float(np.sqrt(np.mean(noise**2))), 1e-7)
+            errors = change - inputs @ weights
+            noise = self.instruments.T @ (errors[:, None] * self.signs)  # [I, draws]
+            # In the first round the errors still hold the effect itself, which would look like noise at the very moves.
+            unit = max(float(np.sqrt(np.mean(np.square(noise if round_ else errors)))), 1e-7)
             target = self.instruments.T @ whitened / unit
-            designs = [self._design(it / unit, whitening) for it in self.products]
-            best = _search(designs, target, [None] * len(designs))
-            left = _misfit(designs, target, best)
-            drops = [_misfit(designs, target, _search(designs, target, best, skip)) - left for skip in range(len(best))]
+            poles[:], taps[:], significant[:] = 0, 0, False
+            if target @ target < len(target) / 2 + threshold:  # no more than chance, so the search is saved
+                continue
+            designs = [_design(it / unit, whitening) for it in self.products]
+            left = _misfit(designs, target, best := _search(designs, target, [None] * len(designs)))
+            drops = np.array(
+                [_misfit(designs, target, _search(designs, target, best, at)) - left for at in range(len(best))]
+            )
             fits = left - len(target) < MAX_MISFIT * (target @ target - left) + SIGNIFICANT * (2 * len(target)) ** 0.5
-            significant[self.moved] = fits & (np.array(drops) > threshold)
             # The first round whitens by the output itself, which hides a part of the effect.
-            is_kept = is_needed | (np.array(drops) > (threshold if round_ else threshold / 2))
-            poles[:], taps[:] = 0, 0
-            for member in range(self.members if round_ == ROUNDS - 1 else 1):
+            significant[self.moved] = is_clear = (fits & (drops > threshold)) if round_ else drops > threshold / 2
+            for member in range((self.members if round_ == ROUNDS - 1 else 1) * is_clear.any()):
                 own_target = target + noise[:, member] / unit * bool(member)
                 choices = _search(designs, own_target, best) if member else best
-                choices = [it if kept else None for it, kept in zip(choices, is_kept, strict=True)]
+                # An effect that is too weak to show its own dynamics gets those of the clearest one.
+                choices = [
+                    it if clear else choices[drops.argmax()] for it, clear in zip(choices, is_clear, strict=True)
+                ]
                 found = iter(np.linalg.lstsq(_columns(designs, choices), own_target)[0])
-                for entry, choice in ((entry, it) for entry, it in zip(self.moved, choices, strict=True) if it):
-                    poles[member, entry] = _shapes()[0][choice.shape]
-                    taps[member, entry, choice.delay :][: choice.taps] = [next(found) for _ in range(choice.taps)]
+                for entry, (shape, delay, count) in zip(self.moved, filter(None, choices), strict=True):
+                    poles[member, entry] = _shapes()[0][shape]
+                    taps[member, entry, delay : delay + count] = [next(found) for _ in range(count)]
         count = self.exogenous_count
         by_window = outside[1 + count :].reshape(count, len(edges := affordable_edges(len(rows), count)) - 1)
         exogenous = _on_levels(by_window, edges)
         exogenous[:, 0] += outside[1 : 1 + count]
         return OutputFit(poles, taps, significant, _on_levels(own[None], self.edges)[0], exogenous, outside[0])
 
-    @staticmethod
-    def _design(products: np.ndarray, whitening: np.ndarray) -> np.ndarray:
-        """`[delays, S, I]`: the instruments times the whitened response of each shape at each delay."""
-        whitened = fftconvolve(products, whitening[None, ::-1], "valid", axes=1)
-        by_delay = sliding_window_view(whitened, RESPONSE_STEPS, axis=1)[:, : LONGEST_DELAY + 2]
-        return _shapes()[1] @ np.ascontiguousarray(by_delay.transpose(1, 2, 0))
+
+def _design(products: np.ndarray, whitening: np.ndarray) -> np.ndarray:
+    """`[delays, S, I]`: the instruments times the whitened response of each shape at each delay."""
+    whitened = fftconvolve(products, whitening[None, ::-1], "valid", axes=1)
+    by_delay = sliding_window_view(whitened, RESPONSE_STEPS, axis=1)[:, : LONGEST_DELAY + 2]
+    return _shapes()[1] @ np.ascontiguousarray(by_delay.transpose(1, 2, 0))
 
 
 def _on_levels(weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -167,7 +182,11 @@ def _search(
         second = (along[1:] - ratio * along[:-1]) ** 2 / np.maximum(
             lengths[1:] - ratio * overlap, 1e-9 * whole[1:] + 1e-30
         )
-        scores = np.stack([one_tap, one_tap + second - PARAMETER_COST]) - _shapes()[2]
+        scores = np.stack([one_tap, one_tap + second - 2 * PARAMETER_COST]) - _shapes()[2]
+        # As in a marginal likelihood, a shape whose size the log would pin down more tightly needs more evidence.
+        scores -= np.log(lengths[:-1].clip(min=1e-30)) + PARAMETER_COST * np.log1p(
+            np.arange(len(one_tap))[:, None] / 16
+        )
         taps, delay, shape = np.unravel_index(scores.argmax(), scores.shape)
         choices[at] = _Choice(int(shape), int(delay), int(taps) + 1)
     return choices

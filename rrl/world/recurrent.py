@@ -99,7 +99,7 @@ def default_updates(spec: Spec, log: Log) -> int:
 def fit_recurrent(scales: WorldModel, log: Log, updates: int, checkpoint: Path, key: str) -> Recurrent:
     """A `checkpoint` of a fit with the same `key` is continued."""
     model = Recurrent(scales.spec, scales.roles, count_by_size(scales.spec.size, 64, 192, 192, step=32))
-    model.copy_scales(scales)
+    model.with_scales_of(scales)
     loss, optimizer, seed, done = _Loss(model, log), optimizer_for(model), torch.initial_seed(), 0
     model.network.biases[-1].data[..., -1] = loss.end_share.logit(1e-6)
     if checkpoint.exists() and (stored := load_tensors(checkpoint, FORMAT, FORMAT_VERSION))["key"] == key:

@@ -121,7 +121,6 @@ def load_world(path: str | os.PathLike[str]) -> World:
         (model := kind(spec, roles, **stored["sizes"]).requires_grad_(False)).load_state_dict(stored["weights"])
         if stored["outcomes"]:
             (outcomes := OutcomeModel(model).requires_grad_(False)).load_state_dict(stored["outcomes"])
-        others = (stored[name] for name in ("report", "task", "key", "resting"))
-        return World(
-            model, outcomes, Effects(**stored["effects"]), *others, Log(**stored["log"]) if "log" in stored else None
-        )
+        others = {name: stored[name] for name in ("report", "task", "key", "resting")}
+        log = Log(**stored["log"]) if "log" in stored else None
+        return World(model, outcomes, Effects(**stored["effects"]), log=log, **others)

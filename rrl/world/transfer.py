@@ -23,7 +23,7 @@ class Transfer(WorldModel):
     """Its noise is the reference, y_log and u_log. Where only an expectation is wanted, y_log is a forecast."""
 
     replays_disturbances = True
-    members, margin_members, lags = DRAWS + len(MARGINS), len(MARGINS), LONGEST_DELAY
+    members, margins, lags = DRAWS + len(MARGINS), len(MARGINS), LONGEST_DELAY
     poles: Tensor  # [E, Y, A, 2]
     taps: Tensor  # [E, Y, A, taps], the latest action first
     response: Tensor  # [Y, A, RESPONSE_STEPS]: the best fit's `increments`
@@ -50,7 +50,7 @@ class Transfer(WorldModel):
             poles[member], taps[member] = poles[0], margin.gain * np.roll(taps[0], margin.delay, -1)
         taps = taps[..., : 1 + np.flatnonzero(taps.any((0, 1, 2))).max(initial=0)]
         model = Transfer(scales.spec, scales.roles, taps.shape[-1], len(fits[0].own), *fits[0].exogenous.shape)
-        model.copy_scales(scales)
+        model.with_scales_of(scales)
         parts = {"poles": poles, "taps": taps, "response": response, "mean_action": mean_action.cpu().numpy()}
         for name, part in (parts | {key: [getattr(it, key) for it in fits] for key in OutputFit._fields[3:]}).items():
             model.get_buffer(name).copy_(torch.as_tensor(np.array(part)))

@@ -14,16 +14,12 @@ import torch
 import rrl
 from helpers import QUICK, ROOT, SEED, Page, jobs_of, play, result_of
 from logs import write_tank
-from rrl.evaluation.compare.verdict import Estimate, extrapolation_error, judge, lower_bound
-from worlds import TASK, TINY, lagged_log
+from rrl.evaluation.compare.verdict import judge, lower_bound
+from rrl.sim.controller import StoredController
+from worlds import TASK, first_order_log, lagged_log
 
-pytestmark = pytest.mark.usefixtures("no_world_pictures", "short_clone")
+pytestmark = pytest.mark.usefixtures("no_world_pictures")
 FAST = {"world.steps": 2, "device": "cpu", "seed": SEED}
-
-
-@pytest.fixture
-def short_clone(monkeypatch):
-    monkeypatch.setattr("rrl.evaluation.compare.judge.CLONE_UPDATES", 40)
 
 
 def constant_run(name, action, data, **task):
@@ -54,7 +50,7 @@ def test_gains_match_the_true_plant_and_only_a_better_policy_is_recommended(rrl_
     found = {Path(entry["run"]).name: entry for entry in report["policies"]}
     for name, action in actions.items():
         (low, high), truth = found[name]["gain_interval"], true_reward(action) - data["rewards"].mean()
-        assert found[name]["gain"] == pytest.approx(truth, rel=0.15) and low < found[name]["gain"] < high
+        assert found[name]["gain"] == pytest.approx(truth, rel=0.15) and low - 0.02 < truth < high + 0.02
     assert [found[name]["verdict"] for name in actions] == ["better", "no_gain", "worse"]
     assert "breaks low" in found["greedy"]["reason"] and found["greedy"]["constraints"]["low"]["broken"] > 0.3
     assert found["copy.pt"]["gain"] == found["good"]["gain"]  # every policy meets the same noise
@@ -69,13 +65,16 @@ def test_gains_match_the_true_plant_and_only_a_better_policy_is_recommended(rrl_
 def test_a_log_that_cannot_tell_gives_unknown_and_says_what_would(episodes, spread, reason):
     report = rrl.compare(constant_run("one", 0.5, lagged_log(episodes, spread)), FAST | {"eval.updates": 40})
     (found,) = report["policies"]
-    assert found["verdict"] == "unknown" and reason in found["reason"] and "; " in found["reason"]
+    assert found["verdict"] == "unknown" and reason in found["reason"]
     assert report["recommended"] is None and math.isfinite(found["gain"])
 
 
-def test_a_world_that_misjudges_the_controller_gives_no_verdict(monkeypatch):
-    monkeypatch.setattr("rrl.world.objective.Objective.rewards", lambda self, seen, *_: seen[:, 1:, 0])
-    (found,) = rrl.compare(constant_run("one", 0.5, lagged_log()), FAST)["policies"]
+def test_a_world_that_misjudges_the_controller_gives_no_verdict():
+    """After one update, the model of the reward has not learned that the baseline's rows earn far more."""
+    data = lagged_log() | {"mode": np.arange(1600) % 200 < 80}
+    data["rewards"] = data["rewards"] + 9 * data["mode"]
+    run = constant_run("one", 0.5, data, **{"env.reward": None, "env.baseline": "mode"})
+    (found,) = rrl.compare(run, FAST)["policies"]
     assert found["verdict"] == "unknown" and "gives the controller" in found["reason"]
 
 
@@ -148,54 +147,127 @@ def test_runs_on_different_tasks_need_a_named_one(rrl_command):
 
 
 @pytest.mark.parametrize(
-    ("gain", "margin", "broken", "loses_warm", "verdict", "bound"),
+    ("gain", "margin", "reasons", "verdict", "bound"),
     [
-        (20, 5, 0.039, False, "better", 15),
-        (20, 5, 0.041, False, "no_gain", 0),
-        (20, 5, 0, True, "no_gain", 0),
-        (20, 19.5, 0, False, "unknown", 0),
-        (2, 3, 0, False, "no_gain", -1),
-        (-2, 3, 0, False, "no_gain", -5),
-        (-5, 3, 0, False, "worse", -8),
+        (20, 5, {}, "better", 15),
+        (20, 5, {"broken": "why"}, "no_gain", 0),
+        (20, 5, {"doubt": "why"}, "unknown", 0),
+        (20, 19.5, {}, "unknown", 0),
+        (1, 3, {}, "no_gain", -2),
+        (-2, 3, {}, "no_gain", -5),
+        (-5, 3, {"doubt": "why"}, "worse", -8),
+        (-5, 3, {"unknown": "why"}, "unknown", -8),
     ],
 )
-def test_the_rule_for_a_baseline_that_earns_100(gain, margin, broken, loses_warm, verdict, bound):
-    constraints = {"warm": {"broken": broken, "broken_by_baseline": 0.03}}
-    found = judge(Estimate(gain, margin, 100, 1), None, constraints, loses_warm)
+def test_the_rule_for_rewards_with_a_standard_deviation_of_100(gain, margin, reasons, verdict, bound):
+    figures = {"gain": gain, "gain_interval": [gain - margin, gain + margin]}
+    found = figures | judge(figures, 1, 100, **reasons)
     assert (found["verdict"], lower_bound(found)) == (verdict, bound)
 
 
-@pytest.mark.parametrize(("bias", "distance", "error"), [(0.4, 0, 0), (-0.4, 4, 0.8), (0.4, 100, 1.2), (0, 100, 0)])
-def test_a_networks_miss_on_the_controller_grows_with_the_distance_up_to_three_times(bias, distance, error):
-    assert extrapolation_error(bias, distance) == pytest.approx(error)
-
-
-@pytest.mark.slow
-def test_a_policy_that_moves_an_action_that_the_log_never_varied_is_unknown_and_training_holds_it(monkeypatch):
-    monkeypatch.setattr("rrl.algos.model_based.CRITIC_WARM_UP", 2)
+@pytest.mark.learning
+def test_an_offset_in_the_reward_changes_no_verdict_and_min_gain_does():
     data = lagged_log()
-    data["actions"] = np.hstack([data["actions"], np.ones_like(data["actions"])])
-    task = TASK | TINY | {"env.reward": "-(next(obs[0]) - 1) ** 2 - action[1]", "world.steps": 2, "algo.actor_lr": 0.01}
-    task |= {"algo.clone_steps": 100, "train.steps": 160}
-    pumps = []
-    for caution in (0, 1):
-        policy = rrl.load_policy(rrl.train(task | {"algo.caution": caution, "out": f"runs/{caution}"}, data=data))
-        pumps.append(policy.act([0.4, 0, 0], policy.initial_carry())[0][1])
-    assert pumps[0] < 0 and pumps[1] == pytest.approx(1, abs=0.2)
-    (found,) = rrl.compare("runs/0", FAST)["policies"]
-    assert found["verdict"] == "unknown" and "varies actions[1] too little" in found["reason"]
+    for name, action in {"good": 0.4, "poor": -0.4}.items():
+        constant_run(name, action, data)
+    changes = {}, {"env.reward": f"200 {TASK['env.reward']}"}, {"env.min_gain": 100}
+    verdicts = [[it["verdict"] for it in rrl.compare("runs", FAST | change)["policies"]] for change in changes]
+    assert verdicts == [["better", "worse"], ["better", "worse"], ["no_gain", "no_gain"]]
 
 
-@pytest.mark.slow
+def linear_run(name, gain, data, **task):
+    """A run whose policy commands -`gain` times the reading, within ±8."""
+    options = {"algo": "bc", "model": "mlp", "model.head_sizes": [2], "train.steps": 1, "out": f"runs/{name}"}
+    run = rrl.train(options | {"env.limits.low": -8, "env.limits.high": 8, "device": "cpu"} | task, data=data)
+    stored = torch.load(run / "policy.pt")
+    first, bias, last, last_bias = (
+        tensor.zero_() for key, tensor in stored["weights"].items() if key.startswith("head")
+    )
+    mean, std = stored["weights"]["encoder.frame_mean"][0], stored["weights"]["encoder.frame_std"][0]
+    first[0, 0], bias[0], last[0, 0], last_bias[0] = std, mean + 50, -gain / 8, 50 * gain / 8
+    torch.save(stored, run / "policy.pt")
+    return run
+
+
+@pytest.mark.learning
+def test_a_policy_that_gains_on_the_fitted_plant_but_not_within_the_margins_is_not_better():
+    """A gain of 4 is the best on the true plant, and one more step of delay makes it nearly unstable."""
+    data = first_order_log(6000, lambda step, x, rng: 1.5 * rng.normal(), noise=0.3)
+    for name, gain in {"gentle": 1, "sharp": 4}.items():
+        linear_run(name, gain, data, **{"env.reward": "-next(obs) ** 2"})
+    gentle, sharp = rrl.compare("runs", FAST)["policies"]
+    assert (gentle["verdict"], sharp["verdict"]) == ("better", "unknown") and sharp["gain"] > gentle["gain"]
+    assert "times the fitted gain" in sharp["reason"]
+
+
+@pytest.mark.learning
+def test_commands_that_the_log_never_shows_count_as_leaving_the_data():
+    data = first_order_log(3000, lambda step, x, rng: rng.choice([-1, 1]) * rng.uniform(2.2, 5))
+    run = linear_run("between", 1, data, **{"env.reward": "-next(obs) ** 2"})
+    (found,) = rrl.compare(run, FAST)["policies"]
+    assert found["verdict"] == "unknown" and "takes action to values" in found["reason"] and found["gain"] > 0
+    policy = rrl.load_policy(run)
+    assert [policy.act_guarded([x], policy.initial_carry())[2] for x in (0.1, 2.5)] == [2, 0]
+
+
 @pytest.mark.learning
 def test_tripping_the_plant_is_no_saving():
-    """Each step costs 1, and an action above 1.6 ends the episode."""
+    """Each step costs about 1, and an action above 1.6 ends the episode."""
     data = lagged_log(100)
     data |= {"terminals": data["actions"][:, 0] > 1.6, "rewards": -1 - 0.1 * data["observations"][:, 1]}
     run = constant_run("trips", 1.95, data, **{"env.reward": None})
-    (found,) = rrl.compare(run, FAST | {"world.steps": None})["policies"]
-    assert found["verdict"] == "worse" and abs(found["gain"]) < 0.1
+    (found,) = rrl.compare(run, FAST | {"world.steps": 600})["policies"]
+    assert found["verdict"] == "worse" and found["gain"] < 0
     assert found["ends"]["policy"] > 0.9 > 0.5 > found["ends"]["baseline"]
+
+
+def test_columns_with_nearly_the_same_name_are_not_swapped():
+    log = lagged_log()
+    frame = pd.DataFrame(log["observations"][:, 1::-1], columns=["Temp %", "Temp"])
+    frame.assign(action=log["actions"], timeout=log["timeouts"]).to_csv("log.csv", index=False)
+    task = {"env.dataset": "log.csv", "env.columns.observation": ["Temp %", "Temp"], "env.exogenous": ["Temp %"]}
+    run = rrl.train(task | {"algo": "bc", "train.steps": 1, "env.reward": "-abs(next(Temp))", "device": "cpu"})
+    policy, seen = rrl.load_policy(run), torch.randn(5, 1, 2)
+    controller = StoredController(policy.network(), policy.spec, torch.device("cpu"))
+    commands = controller.act(seen, torch.zeros(5, 1, 1), controller.initial_carry(5))[0]
+    expected = policy.act(seen[:, 0].numpy(), policy.initial_carry(5))[0]
+    np.testing.assert_allclose(policy.spec.actions.decode(commands[:, 0].numpy()), expected, atol=1e-4)
+
+
+def test_the_runs_names_do_not_decide_the_limits():
+    data, gains = lagged_log(), []
+    for name, rate in {"a": 0.01, "b": 4}.items():
+        constant_run(name, 0.4, data, **{"env.limits.rate": rate})
+    for _ in range(2):
+        gains.append({Path(it["run"]).name: it["gain"] for it in rrl.compare("runs", FAST)["policies"]})
+        if Path("runs/a").exists():
+            Path("runs/a").rename("runs/c")
+    assert (gains[0]["a"], gains[0]["b"]) == (gains[1]["c"], gains[1]["b"])
+
+
+def test_a_policy_or_a_world_from_another_period_is_refused(rrl_command):
+    data = first_order_log(1500, lambda step, x, rng: rng.normal())
+    pd.DataFrame(data).assign(time=pd.date_range("2026-01-01", periods=1500, freq="10min")).to_csv(
+        "log.csv", index=False
+    )
+    task = ["env.dataset=log.csv", "env.reward=-abs(next(obs))", "env.limits={low: -5, high: 5}", "device=cpu"]
+    rrl.train([*task, "algo=bc", "train.steps=1", "out=run"]), rrl.fit([*task, "world.steps=2", "out=world"])
+    for command in (["compare", "runs=run"], ["train", *task, "algo=model_based", "world.path=world"]):
+        status, _, err = rrl_command(*command, "env.period=1h")
+        assert status == 2 and "steps of 600 seconds, and this task's are 3600" in err
+    assert "comparison" not in result_of("run")
+
+
+def test_the_page_shows_logged_beside_simulated_figures_and_is_marked_once_the_run_trains_on(rrl_command):
+    data = lagged_log()
+    run = constant_run("one", 0.4, data, **{"env.constraints.low": "next(obs[0]) <= 1"})
+    report = rrl.compare("runs", FAST)
+    logged = rrl.inspect({"env": run / "config.yaml"})["constraints"]["low"]["broken_by_baseline"]
+    assert {"Controller, logged", f"{logged:.1%}", "Identified"} <= set(Page(report["page"]).texts)
+    assert "Outdated." not in Page(report["page"]).texts
+    assert rrl_command("resume", f"run={run}", "train.steps=2")[0] == 0
+    assert "Outdated." in Page(report["page"]).texts and "comparison" not in result_of(run)
+    assert json.loads(Path("runs/compare/comparison.json").read_text())["recommended"] is None
 
 
 @pytest.mark.slow

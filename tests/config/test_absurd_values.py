@@ -45,7 +45,7 @@ class Trained(Exception):
 @pytest.mark.parametrize(("key", "choice"), cases())
 def test_a_value_is_refused_by_name_before_a_folder_is_made_or_trains(key, choice, rrl_command, monkeypatch):
     def two_updates(loop, track):
-        loop.source.start(lambda: None)
+        loop.source.start()
         for step in (1, 2):
             loop.source.before_update(step)
             loop.learner.update(loop.source.sample(loop.train.batch_size))

@@ -30,7 +30,7 @@ OPENERS = {
     "v4-task/policy.pt": lambda path: rrl.load_policy(path).network().state_dict(),
     "v1-world/world.pt": lambda path: (
         (world := rrl.load_world(path)).model.state_dict(),
-        world.log.to_dict(),
+        vars(world.log),
         world.report,
     ),
 }

@@ -85,33 +85,21 @@ def test_a_run_on_a_raw_log_reads_only_at_log_points_and_resumes_on_the_cpu(opti
     assert rrl_command("resume", f"run={run}", "train.steps=3", "device=cpu")[0] == 0
 
 
-def test_fitting_a_world_and_imagining_read_only_at_log_points(on_device, monkeypatch):
-    monkeypatch.setattr("rrl.algos.model_based.CRITIC_WARM_UP", 1)
-    monkeypatch.setattr("rrl.world.fit.NETWORK", 1e9)  # the network leads, however poor it is
-    monkeypatch.setattr("rrl.world.fit.LEADING_NETWORK", 1e9)
-    data = {name: column[:320] for name, column in lagged_log(8).items()} | {
-        "timeouts": torch.arange(320).numpy() % 8 == 7
-    }
-    task = (
-        TASK
-        | TINY
-        | {"device": "auto", "algo.clone_steps": 1, "env.reward": None, "algo.caution": 0, "env.limits.rate": 4}
-    )
-    task |= {"env.constraints.low": "next(obs[0]) <= 1", "train.seq_len": 2, "train.burn_in": 1}
-    reads = [on_device(rrl.train, task | {"world.steps": it, "train.steps": it + 2}, data=data)[1] for it in (1, 2)]
+def test_fitting_a_world_and_simulating_read_only_at_log_points(on_device):
+    data = {name: column[:320] for name, column in lagged_log(8).items()}
+    data |= {"timeouts": torch.arange(320).numpy() % 8 == 7, "observations": data["observations"] ** 3}
+    task = TASK | TINY | {"device": "auto", "algo.clone_steps": 1, "env.reward": None, "algo.caution": 0}
+    task |= {"env.constraints.low": "next(obs[0]) <= 1", "train.seq_len": 2, "train.burn_in": 1, "env.limits.rate": 4}
+    reads = [on_device(rrl.train, task | {"world.steps": 2 * it, "train.steps": it + 2}, data=data)[1] for it in (1, 2)]
     assert reads[0] == reads[1]
 
 
 @pytest.mark.slow
-def test_comparing_reads_no_value_along_a_stretch_and_gives_the_cpus_result(on_device, monkeypatch):
-    run, reads = rrl.train([*QUICK, "algo=bc", f"env={write_tank()}"]), []
-    for name, value in (("players.WARM_UP", 2), ("judge.WARM_UP", 2), ("judge.STRETCHES", 2)):
-        monkeypatch.setattr(f"rrl.evaluation.compare.{name}", value)
-    for module in ("diagnostics.LONGEST_HORIZON", "diagnostics.RESPONSE_STEPS"):
-        monkeypatch.setattr(f"rrl.world.{module}", 4)
-    for length in (2, 3):
-        for name in ("STRETCH_STEPS", "CLONE_UPDATES"):
-            monkeypatch.setattr(f"rrl.evaluation.compare.judge.{name}", length)
+def test_comparing_reads_no_value_along_a_stretch_and_gives_the_cpus_result(on_device):
+    reads = []
+    for length in (6, 7):
+        data = lagged_log(4) | {"timeouts": torch.arange(160).numpy() % length == length - 1}
+        run = rrl.train(TASK | {"algo": "bc", "train.steps": 1}, data=data)
         found, counted = on_device(rrl.compare, run, {"world.steps": 1, "out": f"out{length}"})
         reads.append(counted)
     on_cpu = rrl.compare(run, {"world.steps": 1, "device": "cpu"})

@@ -11,15 +11,12 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 import rrl
-from helpers import QUICK, on_call, python, result_of, sending
-from rrl.world.model import Dynamics
-from worlds import TASK, lagged_log
+from helpers import QUICK, SEED, on_call, python, result_of, sending
+from rrl.runtime.adam import Adam
+from rrl.world.recurrent import Recurrent
+from worlds import TASK, first_order_log, lagged_log, report_of, world_and_log
 
 pytestmark = pytest.mark.usefixtures("no_world_pictures")
-
-
-def report_of(folder):
-    return json.loads(Path(folder, "fit.json").read_text())
 
 
 @pytest.fixture
@@ -70,28 +67,69 @@ def test_predictions_keep_to_the_rate_and_an_actuator_is_computed():
 
 @pytest.mark.learning
 def test_a_network_learns_what_is_not_linear_with_the_reward_and_the_ends():
-    world = rrl.load_world(rrl.fit({"world.steps": 500}, data=curved_log()))
+    world, log = world_and_log({"world.steps": 500}, curved_log())
     assert (world.report["kind"], world.report["reward"]) == ("recurrent", "learned")
     actions = torch.tensor([[-0.5], [0.5], [0.9]])
     assert_allclose(world.predict([[0]], actions), np.sin(3 * actions.numpy()), atol=0.15)
-    state = world.model.start(world.log, torch.tensor([5, 5, 5]))
-    predicted = world.model.predict(state["window"], state["belief"], actions)
+    predicted = world.model.predict(world.model.observe(log, torch.tensor([5, 5, 5]), torch.zeros(3)), actions)
     assert_allclose(predicted.reward.mean(0), actions[:, 0] ** 2, atol=0.15)
     assert predicted.end.mean(0).round().tolist() == [0, 0, 1]
 
 
 def test_stepping_equals_running_over_the_sequence():
-    """Fed the log's own changes one at a time, it reaches the state that it computes from the whole history."""
-    log = lagged_log(10)
-    world = rrl.load_world(rrl.fit({"env.exogenous": [1], "world.steps": 3}, data=log))
-    model, log, start = world.model, world.log, torch.tensor([0, 41])
-    assert model.network
-    state = model.start(log, start)
+    """Fed the log's own rows one at a time, a network reaches the state that it computes from the whole history."""
+    world, log = world_and_log(TASK, lagged_log(10))
+    model, start = Recurrent(world.model.spec, world.model.roles, 16).with_scales_of(world.model), torch.tensor([0, 41])
+    state = model.observe(log, start, start)
     for step in range(1, 12):
-        change = (model.rows(log, start + step) - model.rows(log, start + step - 1))[:, :2] / model.change_std[:2]
-        state, observation = model.advance(state, change, log.actions[start + step], log.observations[start + step])
-        assert_close(state, model.start(log, start + step), atol=1e-4, rtol=0)
-        assert_close(observation, log.observations[start + step], atol=1e-5, rtol=0)
+        state = model.advance(state, model.rows(log, start + step))
+        assert_close(state, model.observe(log, start + step, start), atol=1e-4, rtol=0)
+
+
+def test_the_choice_of_model_and_its_reported_error_do_not_follow_the_seed():
+    data = first_order_log(700, lambda step, x, rng: rng.uniform(-1, 1), noise=0.1)
+    data["obs"] = np.tanh(2 * data["obs"])
+    reports = [report_of(rrl.fit({"world.steps": steps, "seed": seed}, data=data)) for steps, seed in ((1, 0), (1, 1))]
+    assert [report["kind"] for report in reports] == ["linear", "linear"]
+    first, second = (report["errors"]["obs"]["16"] for report in reports)
+    assert first["error"] == pytest.approx(second["error"], rel=0.1) and 0 < first["standard_error"] < first["error"]
+
+
+@pytest.mark.learning
+def test_a_forecast_under_disturbances_is_nearly_as_good_as_the_plants_own_equation():
+    data = first_order_log(6000, lambda step, x, rng: rng.normal() - x)
+    world = rrl.load_world(rrl.fit({"world.steps": 2}, data=data))
+    x, actions = first_order_log(1500, lambda step, x, rng: rng.normal() - x, seed=SEED + 100).values()
+    errors = []
+    for now in range(300, 1400, 40):
+        load, exact = (x[now] - 0.8 * x[now - 1]) / 0.2 - actions[now - 1], x[now]
+        for step in range(8):
+            exact = 0.8 * exact + 0.2 * (actions[now + step] + load * 0.98 ** (step + 1))
+        errors.append(
+            np.array([world.predict(x[now - 250 : now + 1], actions[now - 250 : now + 8])[-1, 0], exact]) - x[now + 8]
+        )
+    ours, best = np.sqrt(np.square(errors).mean(0))
+    assert world.report["method"] == "instruments" and ours < 1.4 * best
+
+
+def test_a_world_holds_no_copy_of_the_log_and_its_environment_reads_that_from_where_it_lies():
+    np.savez("log.npz", **(data := lagged_log()))
+    folder = rrl.fit(TASK | {"env.dataset": "log.npz", "out": "world"})
+    stored = b"".join(file.read_bytes() for file in folder.iterdir())
+    assert sum(value.tobytes() in stored for value in data["observations"][:200].astype("f4").ravel()) < 10
+    Path("log.npz").rename("moved.npz")
+    with pytest.raises(ValueError, match=r"env\.kwargs\.dataset"):
+        gym.make("rrl:World-v0", path=folder)
+    assert gym.make("rrl:World-v0", path=folder, dataset="moved.npz").reset(seed=0)[0][1] in data["observations"][:, 1]
+
+
+@pytest.mark.parametrize("name", ["fit.json", "predictions.png"])
+def test_a_users_file_is_not_overwritten(name):
+    Path("out").mkdir()
+    Path("out", name).write_text("{}")
+    with pytest.raises(ValueError, match="is not rrl's"):
+        rrl.fit(TASK | {"out": "out"}, data=lagged_log())
+    assert Path("out", name).read_text() == "{}"
 
 
 def test_it_is_a_gymnasium_environment_that_sac_trains_in(linear):
@@ -114,19 +152,19 @@ def test_an_action_that_never_varied_is_named():
     log = lagged_log()
     log["actions"] = np.column_stack([log["actions"], np.full(len(log["actions"]), 0.5)])
     report = report_of(rrl.fit(TASK, data=log))
-    assert report["unclear_actions"] == ["actions[1]"] and "varies actions[1] too little" in report["warnings"][0]
+    assert report["unclear_actions"] == ["actions[1]"] and "actions[1] never varies" in report["warnings"][0]
 
 
 def test_an_interrupted_fit_goes_on_to_the_same_world(rrl_command, monkeypatch):
-    monkeypatch.setattr("rrl.world.train_network.SAVE_EVERY", 4)
     np.savez("log.npz", **curved_log(300))
-    command = ["fit", "env.dataset=log.npz", "world.steps=12"]
+    command = ["fit", "env.dataset=log.npz", "world.steps=70"]
     assert rrl_command(*command, "out=whole")[0] == 0
-    on_call(monkeypatch, Dynamics, "logged_beliefs", 7, sending(signal.SIGTERM))
+    on_call(monkeypatch, Adam, "set_learning_rate", 55, sending(signal.SIGTERM))
     status, _, err = rrl_command(*command, "out=parts")
     assert status == 143 and "same command" in err and Path("parts/fit_checkpoint.pt").exists()
     status, out, _ = rrl_command(*command, "out=parts", "json=true")
     assert status == 0 and json.loads(out)["errors"] == report_of("whole")["errors"]
+    assert json.loads(out)["relative_errors"] == report_of("whole")["relative_errors"]
     assert_close(rrl.load_world("parts").model.state_dict(), rrl.load_world("whole").model.state_dict(), atol=0, rtol=0)
     status, _, err = rrl_command(*command, "out=parts", "seed=9")
     assert status == 2 and "holds another world" in err

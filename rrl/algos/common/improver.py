@@ -1,18 +1,18 @@
 """Improves an actor by the gradient of its λ-returns through a plant, with a critic for what follows a rollout."""
 
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import pad, smooth_l1_loss
+from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
 
 from rrl.algos.common.optim import adam, frozen_copy, polyak_update
+from rrl.algos.common.state_value import Summary
 from rrl.core.observations import map_parts
 from rrl.data import Carry, Scalars
 from rrl.losses import imitation_weight, lambda_returns
-from rrl.nn import Actor, mlp
+from rrl.nn import Actor
 from rrl.nn.fitting import clipped_step
 from rrl.runtime.trace import Traced
 from rrl.sim.controller import NetworkController, select, warmed_up
@@ -24,43 +24,26 @@ from rrl.sim.simulate import Scenarios, Trajectory, simulate
 
 ROWS, POLICY_WARM_UP, CRITIC_WARM_UP = 64, 16, 50  # the last: updates in which only the critic learns
 RESTART_SHARE, COLD_SHARE = 0.1, 0.25  # of the episodes at each update; and of the new ones, with an empty memory
-CRITIC_LR, TAU, NEAR_LR_SCALE, MULTIPLIER_RATE = 1e-3, 0.1, 0.3, 0.03
-HORIZON, DELAYS, MAX_HORIZON, MAX_ACTION_NOISE = 32, 6, 128, 0.15
-DISAGREEMENT_WEIGHT, RANGE_WEIGHT, DISTANCE_WEIGHT, HELD_WEIGHT = 0.6, 1.0, 0.4, 10.0  # in reward standard deviations
+CRITIC_LR, TAU, NEAR_LR_SCALE, MULTIPLIER_RATE, MAX_ACTION_NOISE = 1e-3, 0.1, 0.3, 0.03, 0.15
+HORIZONS, DELAYS, MAX_HORIZON = {"linear": 32, "network": 48, "near the clone": 16}, 6, 128
+DISAGREEMENT_WEIGHT, RANGE_WEIGHT, DISTANCE_WEIGHT, HELD_WEIGHT = 0.35, 1.0, 0.4, 10.0  # in reward standard deviations
 TRUST_REGION = 1.1  # the most that the imitation weight times the squared distance from the clone may be
 ALLOWED_SHARE, CONSTRAINT_SLACK = 0.15, 0.05  # of the baseline's broken steps; in the slack's standard deviations
 
 
 class Improver:
-    """No gradient moves the action's entries that are `held` `[A]`, and a penalty keeps them at the `clone`'s."""
+    """The action's entries that `plant.held` marks get no gradient from it, and a penalty keeps them at the clone's."""
 
-    def __init__(
-        self, actor: Actor, clone: Actor, plant: Plant, config: Any, delay: int, held: list[bool], traces: bool
-    ) -> None:
-        self.plant, self.config, self.delay, log, model = plant, config, delay, plant.log, plant.model
-        self.held, self.holds, self.weight = torch.tensor(held, device=log.first.device), any(held), 0.0
-        self.actor, self.clone = NetworkController(actor), NetworkController(clone)
-        plant.held = self.held if self.holds else None
-        lags = max(model.lags, 2)
-        self.bins = list(pairwise([0, *(2**power for power in range((lags - 1).bit_length())), lags]))
-        plant.history = max(plant.history, lags - 1)
-        self.steps, self.firsts = log.steps(), log.starts[log.starts == log.first[log.starts]]
-        self.firsts = self.firsts if len(self.firsts) else log.starts
-        memory = model.memory(Scenarios.at(plant, self.steps[:1], torch.zeros_like(self.steps[:1])).state)
-        self.visible = plant.spec.of_entries(sorted(model.known - set(plant.spec.actuator)))
-        frames = torch.as_tensor(self.visible.prepare(log.observations[log.around(spread(self.steps, SAMPLE), 0, 2)]))
-        self.mean, self.std = frames.mean((0, 1)), frames.std((0, 1)).where(frames.std((0, 1)) > 0, 1)
-        self.change_std = pad(
-            (frames.diff(dim=1).square().mean((0, 1)).sqrt() / self.std).clamp(min=0.01), (0, len(held)), value=1.0
-        )
-        size = len(self.bins) * len(self.change_std) + (0 if memory is None else memory.shape[1])
-        self.critic = mlp(size, [128, 128], 1, normalise=True).to(log.first.device)
-        nn.init.zeros_(self.critic[-1].get_parameter("weight"))
-        self.target, self.rates = (
-            frozen_copy(self.critic),
+    def __init__(self, actor: Actor, clone: Actor, plant: Plant, config: Any, delay: int, traces: bool) -> None:
+        self.plant, self.config, self.delay, self.weight, log = plant, config, delay, 0.0, plant.log
+        self.actor, self.clone, self.summary = NetworkController(actor), NetworkController(clone), Summary(plant)
+        self.critic, self.rates = (
+            self.summary.new_critic(),
             actor.learning_rates(config.actor_lr, config.memory_lr_scale),
         )
-        self.optimizers = adam(self.rates), adam([(self.critic, CRITIC_LR)])
+        self.target, self.optimizers = frozen_copy(self.critic), (adam(self.rates), adam([(self.critic, CRITIC_LR)]))
+        self.steps, firsts = log.steps(), log.starts[log.starts == log.first[log.starts]]
+        self.firsts = firsts if len(firsts) else log.starts
         self.scenarios: Scenarios | None = None
         self.clone_carry: Carry = {}
         self.count, self.updates = 0, [Traced(partial(self._update, moves), traces) for moves in (False, True)]
@@ -70,7 +53,6 @@ class Improver:
         self.allowed = ALLOWED_SHARE * (slack < 0).float().mean(0).nan_to_num() + 0.001
         self.slack_std = (slack - slack.mean(0)).square().mean(0).sqrt().nan_to_num(1).clamp(min=1e-6)
         self.log_multipliers, self.log_distance = torch.zeros_like(self.slack_std), slack.new_zeros(())
-        self.unit = torch.tensor(plant.spec.amounts.unit_rate, device=log.first.device).clamp(max=1)
 
     def set_trust_region(self, clone_error: Tensor, variance: float) -> None:
         """Outside the log all networks are wrong together, so in one the policy must stay near the clone.
@@ -80,10 +62,10 @@ class Improver:
         is_network = not self.plant.model.is_linear
         self.weight = float(imitation_weight(clone_error, variance)) * is_network
         self.action_noise = min(float(clone_error) ** 0.5, MAX_ACTION_NOISE) * is_network
-        # Errors grow along a rollout, so where the policy must stay near, the rollouts are shorter and the steps smaller.
-        is_near = self.weight * float(clone_error) > 0.5
-        horizon = min(max(DELAYS * self.delay, HORIZON // (1 + is_near)), MAX_HORIZON, self.plant.log.typical_length)
-        self.horizon = self.config.horizon or max(horizon, 1)
+        self.is_near = is_near = self.weight * float(clone_error) > 0.5  # the clone explains 75% of the variance
+        least = HORIZONS["near the clone" if is_near else "network" if is_network else "linear"]
+        horizon = min(max(DELAYS * self.delay, least), MAX_HORIZON, self.plant.log.typical_length)
+        self.horizon = self.config.horizon or horizon
         for group, (_, rate) in zip(self.optimizers[0].param_groups, self.rates, strict=True):
             group["lr"] = rate * NEAR_LR_SCALE**is_near
 
@@ -96,13 +78,11 @@ class Improver:
         plant, gamma, horizon = self.plant, self.config.gamma, self.horizon
         scenarios, clone_carry, goes_on = self._with_restarts()
         with torch.set_grad_enabled(moves_actor):
-            shape = len(goes_on), horizon, len(self.held)
-            offsets = (
-                self.action_noise * self.unit * torch.randn(shape, device=goes_on.device) if self.action_noise else None
-            )
+            noise = self.action_noise * plant.move_size
+            offsets = noise * torch.randn(ROWS, horizon, len(noise), device=noise.device) if self.action_noise else None
             played = simulate(plant, self.actor, scenarios, horizon, offsets, with_memories=True)
             rewards, metrics = self._penalized_rewards(played, clone_carry, goes_on)
-            summaries, unit = self._summaries(played), 0.2 / (1 - gamma)  # the critic's outputs stay near 1
+            summaries, unit = self.summary(played), 0.2 / (1 - gamma)  # the critic's outputs stay near 1
             next_values = unit * self.target(summaries[:, 1:])[..., 0]
             returns = lambda_returns(rewards, gamma * (1 - played.ends), next_values, 1 - 0.5 / horizon)
         if moves_actor:
@@ -118,40 +98,25 @@ class Improver:
         metrics |= {"imagined_reward": played.rewards.mean(), "value_loss": value_loss}
         return {name: value.detach() for name, value in metrics.items()}
 
-    def _summaries(self, played: Trajectory) -> Tensor:
-        """`[B, T + 1, size]` for the critic: the mean frame and action in each bin of lags, and the model's memory."""
-        frames = (torch.as_tensor(self.visible.prepare(played.observations)) - self.mean) / self.std
-        sums, count = pad(torch.cat([frames, played.actions], -1).cumsum(1), (0, 0, 1, 0)), self.horizon + 1
-        end = sums.shape[1] - count
-        means = [
-            (sums[:, end - new :][:, :count] - sums[:, end - old :][:, :count]) / (old - new) for new, old in self.bins
-        ]
-        means[1] = (means[0] - means[1]) / self.change_std  # a velocity is a small difference, so it is scaled up
-        return torch.cat(means if played.memories is None else [*means, played.memories], -1)
-
     def _penalized_rewards(self, played: Trajectory, clone_carry: Carry, goes_on: Tensor) -> tuple[Tensor, Scalars]:
-        """`[B, T]`: standardised rewards, less the penalties for uncertainty, for leaving the data and for constraints."""
+        """`[B, T]`: standardised rewards, less penalties for uncertainty, leaving the data and constraints."""
         plant, model, caution, metrics = self.plant, self.plant.model, self.config.caution, {}
         # A network's members part ways outside the data, which has its own penalty. Linear ones do not.
         free = 0.2 * model.margin * (not model.is_linear)
         outside = (played.expected - model.high - free[1]).relu() + (model.low - free[0] - played.expected).relu()
         penalty = RANGE_WEIGHT * outside.sum(-1)
         if played.disagreement is not None:
-            penalty, metrics["disagreement"] = (
-                penalty + DISAGREEMENT_WEIGHT * played.disagreement.sqrt(),
-                played.disagreement.mean(),
-            )
-        if self.weight or self.holds:
+            penalty = penalty + DISAGREEMENT_WEIGHT * (1 + self.is_near) * played.disagreement.sqrt()
+            metrics["disagreement"] = played.disagreement.mean()
+        if self.weight or plant.held is not None:
             with torch.no_grad():
                 cloned, carry = self.clone.act(*played.inputs, clone_carry)
-                self.clone_carry = map_parts(
-                    Tensor.copy_, self.clone_carry or map_parts(torch.empty_like, carry), carry
-                )
-            offsets = (played.commands - cloned) / self.unit
+                self.clone_carry = map_parts(Tensor.copy_, self.clone_carry or map_parts(Tensor.clone, carry), carry)
+            offsets = (played.commands - cloned) / plant.move_size
             metrics["distance_from_clone"] = (distance := offsets.square().mean(-1)).mean()
             penalty = penalty + DISTANCE_WEIGHT * self.weight * self.log_distance.exp() * distance
-            if self.holds:
-                penalty = penalty + HELD_WEIGHT * (offsets.abs() * self.held).sum(-1)
+            if plant.held is not None:
+                penalty = penalty + HELD_WEIGHT * (offsets.abs() * plant.held).sum(-1)
             # Where one wrong action can end the episode, the policy keeps closer.
             excess = caution * self.weight * distance.detach().mean() / TRUST_REGION * 3**model.roles.learns_ends - 1
             self.log_distance.add_(MULTIPLIER_RATE * excess.clamp(max=2)).clamp_(0, 5)
@@ -161,7 +126,7 @@ class Improver:
         if played.slack.shape[-1]:
             rewards = rewards - (CONSTRAINT_SLACK - played.slack / self.slack_std).relu() @ self.log_multipliers.exp()
             # A new episode may start in a logged state that breaks a constraint, whatever the policy does.
-            counted = goes_on * (played.after.member < model.members - model.margin_members) + 1e-3
+            counted = goes_on * (played.after.member < model.drawn) + 1e-3
             broken = counted @ (played.slack < 0).float().mean(1) / counted.sum()
             self.log_multipliers.add_(MULTIPLIER_RATE * (broken / self.allowed - 1).clamp(max=1)).clamp_(-3, 4)
             metrics["constraints_broken"] = broken.mean()
@@ -172,7 +137,7 @@ class Improver:
 
         Most do, so that the policy meets the states that it drifts into.
         """
-        plant, log, needs_clone = self.plant, self.plant.log, self.weight or self.holds
+        plant, log, needs_clone = self.plant, self.plant.log, self.weight or self.plant.held is not None
         chance = torch.rand(3, ROWS, device=log.first.device)
         cold = chance[0] < COLD_SHARE
         # A plant's log has few episodes, and a policy may be switched on at any time.
@@ -189,25 +154,13 @@ class Improver:
 
     def state_dict(self) -> dict[str, Any]:
         parts = [it.state_dict() for it in (self.critic, self.target, *self.optimizers)]
-        tensors = self.log_multipliers, self.log_distance, self.clone_carry
-        return {
-            "parts": parts,
-            "tensors": tensors,
-            "count": self.count,
-            "scenarios": self.scenarios and tuple(self.scenarios),
-        }
+        tensors = self.log_multipliers, self.log_distance, self.clone_carry, *(self.scenarios or ())
+        return {"parts": parts, "tensors": tensors, "count": self.count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        def on_device(tensor: Tensor) -> Tensor:
-            return tensor.to(self.steps.device)
-
         parts: tuple[Any, ...] = self.critic, self.target, *self.optimizers
         for part, stored in zip(parts, state["parts"], strict=True):
             part.load_state_dict(stored)
-        self.log_multipliers, self.log_distance, self.clone_carry = (
-            map_parts(on_device, it) for it in state["tensors"]
-        )
-        self.count, self.scenarios = (
-            state["count"],
-            state["scenarios"] and Scenarios(*state["scenarios"]).combine(on_device),
-        )
+        tensors = (map_parts(lambda part: part.to(self.steps.device), it) for it in state["tensors"])
+        self.log_multipliers, self.log_distance, self.clone_carry, *scenarios = tensors
+        self.count, self.scenarios = state["count"], Scenarios(*scenarios) if scenarios else None

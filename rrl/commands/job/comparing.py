@@ -108,14 +108,14 @@ def _widest(limits: list[LimitsConfig]) -> LimitsConfig:
 def page_details(judge: WorldJudge | None, judged: Judged) -> Details:
     if not (judge and (found := judged.assessment)):
         return Details()
-    plant, pair, drawn = judge.arena.plant, (found.played, found.reference), judge.arena.drawn
+    plant, pair, drawn = judge.arena.plant, found.match[:2], judge.arena.plant.model.drawn
     model, means = plant.model, []
     for played in pair:
-        seen, applied = played.trajectory.observations, plant.in_user_units(played.trajectory.actions)
-        terms = plant.objective.reward_terms(seen, applied, found.stretches.steps).items()
+        frames, actions = played.trajectory.observations, plant.in_user_units(played.trajectory.actions)
+        terms = plant.objective.reward_terms(frames, actions, found.match.stretches.steps).items()
         means.append(
             {
-                text: float(found.stretches.mean(played.by_member(it) * played.reached)[:drawn].mean())
+                text: float(found.match.stretches.mean(played.by_member(it) * played.reached)[:drawn].mean())
                 for text, it in terms
             }
         )

@@ -104,7 +104,8 @@ def _describe_improvement(found: dict[str, Any]) -> str:
 def _describe_poor_clone(found: dict[str, Any]) -> str:
     if "clone_gain" in found:
         return f"worse than the logged controller, by {-found['clone_gain']:.3g} a step in the world."
-    return f"may be worse than the logged controller: it gets {min(found['clone_error'], 1):.0%} of that one's movement wrong."
+    share = min(found["clone_error"], 1)
+    return f"may be worse than the logged controller, since it gets {share:.0%} of that one's movement wrong."
 
 
 def is_far_below_data(result: dict[str, Any]) -> bool:

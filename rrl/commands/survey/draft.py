@@ -70,7 +70,7 @@ def draft_task(dataset: str, survey: dict[str, Any]) -> str:
     bounds = {end: [columns[name].get(key) for name in action] for end, key in (("low", "min"), ("high", "max"))}
     return "\n".join([
         *lines,
-        f"# setpoints: {_quoted(targets)}  # what only the controller and the formulas read: targets, prices, schedules",
+        f"# setpoints: {_quoted(targets)}  # only the controller and the formulas read these: targets, prices",
         "# exogenous: []  # the observations that act on the plant, and that no action affects, such as the weather",
         "# actuator: []  # the observations that show where the actuators stand",
         f"# limits: {{low: {_quoted(bounds['low'])}, high: {_quoted(bounds['high'])}, rate: null}}",

@@ -31,7 +31,7 @@ def survey_effects(config: Config, dataset: Dataset, spec: Spec) -> dict[str, An
             with compute_context(task.device, 1, config.seed):
                 model = measured(config, task, log := logged(task))
                 needed = objective_for(config.env, spec, model.known).entries
-                effects = report_effects(model, quick_effects(model, log.part(judged=False), needed))
+                effects = report_effects(model, quick_effects(model, log, needed))
             return {"effects": effects, "suggested_setpoints": _likely_setpoints(model, log)}
     except NoWorld:
         pass

@@ -15,9 +15,9 @@ from rrl.evaluation.compare.judge import Judged, WorldJudge
 from rrl.evaluation.compare.verdict import ENOUGH_STEPS, judge, lower_bound, too_short
 from rrl.evaluation.fqe.evaluator import FQEEvaluator
 from rrl.runtime import compute_context, default_threads
+from rrl.sim.arena import MIN_GAIN
 from rrl.training import Method, Task
 from rrl.training.world_fit import require_same_period
-from rrl.world.assessment import MIN_GAIN
 from rrl.world.roles import NoWorld, choose_roles
 
 FQE_OPTIMISM = 0.25  # the share of a gain that FQE's network may have made up, which its own interval omits

@@ -13,6 +13,7 @@ from rrl.deploy.policy import Policy, load_policy
 from rrl.evaluation.compare.verdict import ENOUGH_STEPS, judge, too_short
 from rrl.nn.fitting import fit
 from rrl.runtime import seeded
+from rrl.sim.arena import Arena
 from rrl.sim.controller import StoredController
 from rrl.sim.log import Log
 from rrl.sim.plant import Plant
@@ -20,7 +21,7 @@ from rrl.task.objective import CONSTRAINT
 from rrl.training import Task
 from rrl.training.cloning import CloneSource, controller_integrates, set_linear_controller
 from rrl.training.world_fit import fit_in, fit_key, has_world, logged, require_same_period
-from rrl.world.assessment import Arena, Assessment
+from rrl.world.assessment import Assessment, assess
 from rrl.world.stored import load_world
 
 CLONE_UPDATES, CLONE_EPOCHS = 2_000, 50
@@ -42,7 +43,7 @@ class WorldJudge:
         plant = Plant(world.model.to(task.device), log, config.env, world.outcomes and world.outcomes.to(task.device))
         with seeded(task.device, config.seed):
             clone = self._controller(self._clone(log))
-        self.arena = Arena(plant, log.part(judged=True), world.effects, clone, config.env.min_gain)
+        self.arena = Arena(plant, log.part(judged=True), clone, config.env.min_gain)
 
     def _clone(self, log: Log) -> Policy:
         task, path = self.task, self.folder / "baseline.pt"
@@ -50,9 +51,7 @@ class WorldJudge:
         if not path.exists():
             episodes, is_linear = task.dataset.episodes, controller_integrates(task)
             keys: dict[str, Any] = {"previous_action": is_linear, "incremental": is_linear}
-            model = ModelConfig(
-                name="lstm", hidden_size=64 // 16**is_linear, head_sizes=[128 // 16**is_linear] * 2, **keys
-            )
+            model = ModelConfig(name="lstm", hidden_size=64, head_sizes=[128, 128], **keys)
             algo = BCConfig(name="bc", actor_lr=0.001, memory_lr_scale=1.0)
             learner = make_learner(task.spec, measure_scales(episodes, task.spec), model, algo, task.device)
             if is_linear:
@@ -76,7 +75,7 @@ class WorldJudge:
         arena, dataset = self.arena, self.task.dataset
         assert dataset
         require_same_period("The policy", policy.spec.table.period, self.task.spec.table.period)
-        found = arena.assess(arena.play(self._controller(policy)), arena.baselines)
+        found = assess(arena, self.world.effects, arena.play(self._controller(policy)), arena.baselines)
         constraints = found.figures["constraints"]
         for name in (key.removeprefix(CONSTRAINT) for key in arena.plant.objective.ignored):
             constraints[name] = {"broken": None, "broken_by_baseline": None}
@@ -88,7 +87,9 @@ class WorldJudge:
                 shares["logged"] if shares["broken"] is None else shares["broken_by_baseline"]
             )
         steps = len(dataset.episodes.rewards)
-        unknown = too_short(steps) if steps < ENOUGH_STEPS and any(arena.effects.identified) else found.unidentified
+        unknown = (
+            too_short(steps) if steps < ENOUGH_STEPS and any(self.world.effects.identified) else found.unidentified
+        )
         if not (unknown or arena.self_check["passed"]):
             unknown = found.doubt
         verdict = judge(found.figures, arena.min_gain, arena.reward_std, unknown, found.doubt, found.broken)

@@ -3,7 +3,7 @@
 from typing import Any
 
 ENOUGH_STEPS = 1_000
-NO_GAIN_BELOW = 0.1  # in standard deviations of the reward: an interval that ends below this rules out a useful gain
+NO_GAIN_BELOW = 0.05  # in standard deviations of the reward: an interval that ends below this rules out a useful gain
 
 
 def judge(
