@@ -1,5 +1,6 @@
 """Plays controllers through the same stretches of a log, and estimates the gain of one over another."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from rrl.sim.simulate import Scenarios, Trajectory, simulate
 
 STRETCHES, STRETCH_STEPS, EPISODE_STEPS, WARM_UP = 48, 400, 1_000, 96
 MANY_EPISODES = 30  # a log with this many is one of episodes, whose starts matter
-CONFIDENCE = 0.9
+CONFIDENCE, PIECES = 0.95, 10
 
 
 class Stretches(NamedTuple):
@@ -109,12 +110,15 @@ class Gain(NamedTuple):
 
 def paired_gain(ours: Tensor, theirs: Tensor, stretches: Stretches, model: WorldModel) -> Gain:
     """From two controllers' rewards `[E, S, T]`. Members with a margin are no part of the estimate."""
-    gains, counts = (ours - theirs).double(), stretches.counted.sum(1)
+    gains, counted = (ours - theirs).double(), stretches.counted
     by_member, drawn = stretches.mean(gains), model.drawn
     value = by_member[:drawn].mean()
     # A linear model's members are draws from its uncertainty. A network's are separate estimates, whose mean is used.
     of_members = by_member[:drawn].var().nan_to_num() / (1 if model.is_linear else drawn)
-    deviations, used = ((gains[:drawn].mean(0) - value) * stretches.counted).sum(1), int(counts.count_nonzero())
+    # A short log has too few stretches to show their scatter, so each is cut into pieces.
+    both, cuts = torch.stack([(gains[:drawn].mean(0) - value) * counted, counted]), math.ceil(PIECES / len(counted))
+    deviations, counts = torch.cat([piece.sum(2) for piece in both.tensor_split(cuts, 2)], 1)
+    used = int(counts.count_nonzero())
     of_stretches = deviations.square().sum() / counts.sum().clamp(min=1) ** 2 * used / max(used - 1, 1)
     quantiles = stdtrit([max(drawn - 1, 1), max(used - 1, 1)], (1 + CONFIDENCE) / 2)
     margin = (quantiles[0] ** 2 * of_members + quantiles[1] ** 2 * of_stretches).sqrt()

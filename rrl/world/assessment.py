@@ -60,7 +60,8 @@ def assess(arena: Arena, effects: Effects, played: list[Played], references: lis
     distance, outside = arena.distance(match.ours), _outside_shares(plant, match.ours)
     # A network that misjudges the controller misjudges a policy by more, the further that is from the log.
     margin = gain.margin + arena.miss * (1 if model.is_linear else min(max(distance**0.5, 1), MAX_FACTOR))
-    constraints, broken = _constraints(arena, played)
+    constraints, broken = _constraints(arena, played, slice(model.drawn), 1)
+    fragile = model.margins and _constraints(arena, played, slice(model.drawn, None), 2)[1]
     figures: dict[str, Any] = {"gain": gain.value, "gain_interval": [gain.value - margin, gain.value + margin]}
     figures |= {"gain_error": gain.error, "gain_cold": cold.value, "gain_warm": warm.value}
     figures |= {"constraints": constraints, "outside_data": outside, "distance": distance}
@@ -73,6 +74,8 @@ def assess(arena: Arena, effects: Effects, played: list[Played], references: lis
         broken = broken or "It gains from an episode's start, but loses if it takes over from the controller."
     unidentified = why_not_identified(plant, effects) or _moves_unidentified(effects, match)
     doubt = _leaves_data(arena, outside, distance)
+    if fragile and not doubt:
+        doubt = f"If the plant's gain or delay is larger than it seems, i{fragile[1:-1]}; {TRIAL}."
     for it in matches if model.replays_disturbances else ():
         doubt = doubt or _fails_a_margin(arena, it)
     return Assessment(figures, match, unidentified, doubt, broken)
@@ -82,22 +85,19 @@ def _is_clearly_more(ours: float, theirs: float, factor: float = 1) -> bool:
     return ours - theirs > factor * max(MORE_POINTS, MORE_OFTEN * theirs)
 
 
-def _constraints(arena: Arena, played: list[Played]) -> tuple[dict[str, Any], str | None]:
-    """Always against the logged controller."""
+def _constraints(arena: Arena, played: list[Played], members: slice, factor: int) -> tuple[dict[str, Any], str | None]:
+    """Against the logged controller, in these `members`. `factor` multiplies the tolerance."""
 
     def shares(played: Played, stretches: Stretches) -> Tensor:
         is_broken, reached = played.by_member(played.trajectory.slack) < 0, played.reached[:, None]
-        return stretches.mean(is_broken * reached) / stretches.mean(reached)  # [E, constraints]
+        return (stretches.mean(is_broken * reached) / stretches.mean(reached))[members].mean(0)
 
-    found, reason, drawn = {}, None, arena.plant.model.drawn
-    matches = zip(played, arena.baselines, arena.stretches, strict=True)
-    pairs = [torch.stack([shares(one, it), shares(other, it)], -1) for one, other, it in matches]
-    groups = {", if the plant's gain or delay is larger than it seems": (slice(drawn, None), 2), "": (slice(drawn), 1)}
-    for at, name in enumerate(arena.plant.objective.constraints):
-        for where, (members, factor) in groups.items():
-            ours, theirs = max((it[members, at].mean(0).tolist() for it in pairs), key=lambda it: it[0] - it[1])
-            if _is_clearly_more(ours, theirs, factor):
-                reason = f"It breaks {name} in {ours:.1%} of the steps, against the controller's {theirs:.1%}{where}."
+    matches, found, reason = zip(played, arena.baselines, arena.stretches, strict=True), {}, None
+    pairs = torch.stack([torch.stack([shares(one, it), shares(other, it)], -1) for one, other, it in matches], 1)
+    for name, by_start in zip(arena.plant.objective.constraints, pairs.tolist(), strict=True):
+        ours, theirs = max(by_start, key=lambda it: it[0] - it[1])
+        if _is_clearly_more(ours, theirs, factor):
+            reason = f"It breaks {name} in {ours:.1%} of the steps, against the controller's {theirs:.1%}."
         found[name] = {"broken": ours, "broken_by_baseline": theirs}
     return found, reason
 

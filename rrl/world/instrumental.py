@@ -74,6 +74,11 @@ class InstrumentalFit:
         rows, self.actions = self.rows, series.actions - series.actions.mean(0, dtype=np.float64)
         self.outside, self.exogenous_count = series.history(signals.exogenous, rows), signals.exogenous.shape[1]
         self.edges, self.moved = affordable_edges(len(rows), 1), np.flatnonzero(excitation.moved)
+        # A daily schedule's old values say the same as its recent ones, which must then get the weight.
+        self.outside_edges, count = affordable_edges(len(rows), self.exogenous_count), self.exogenous_count
+        self.ridge = 1e-3 * np.concatenate(
+            [np.zeros(1 + count), np.tile(self.outside_edges[1:], count), 0 * self.edges[1:]]
+        )
         edges = affordable_edges(4 * len(rows), sources.shape[1])
         lagged = unexplained(self.outside, series.windows(sources, rows, edges))
         sizes, axes = np.linalg.eigh(lagged.T @ lagged)
@@ -102,7 +107,7 @@ class InstrumentalFit:
                 response = fftconvolve(self.actions[:, entry], increments(poles[0, entry], taps[0, entry]))
                 disturbance -= response[: len(output)].cumsum()
             inputs = np.hstack([self.outside, series.windows(disturbance[:, None], rows - 1, self.edges)])
-            weights = regress(inputs, change := disturbance[rows] - disturbance[rows - 1])
+            weights = regress(inputs, change := disturbance[rows] - disturbance[rows - 1], self.ridge)
             outside, own = np.split(weights, [self.outside.shape[1]])
             if round_ == ROUNDS or not self.instruments.size or (round_ and not taps.any()):
                 break
@@ -136,8 +141,7 @@ class InstrumentalFit:
                     poles[member, entry] = _shapes()[0][shape]
                     taps[member, entry, delay : delay + count] = [next(found) for _ in range(count)]
         count = self.exogenous_count
-        by_window = outside[1 + count :].reshape(count, len(edges := affordable_edges(len(rows), count)) - 1)
-        exogenous = _on_levels(by_window, edges)
+        exogenous = _on_levels(outside[1 + count :].reshape(count, len(self.outside_edges) - 1), self.outside_edges)
         exogenous[:, 0] += outside[1 : 1 + count]
         return OutputFit(poles, taps, significant, _on_levels(own[None], self.edges)[0], exogenous, outside[0])
 

@@ -42,12 +42,12 @@ def affordable_edges(rows: int, columns: int) -> np.ndarray:
     return np.append(0, np.maximum(lags, np.arange(windows) + 1)).astype(int)
 
 
-def regress(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Least squares, with a ridge that only keeps collinear inputs from getting large weights."""
+def regress(inputs: np.ndarray, targets: np.ndarray, ridge: float | np.ndarray = 0) -> np.ndarray:
+    """Least squares. `ridge` is relative to each input's own size, and a tiny one always settles collinear inputs."""
     gram = inputs.T @ inputs
     scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
     moments = (inputs.T @ targets).reshape(len(gram), -1) / scale
-    weights = solve(gram / scale / scale.T + 1e-9 * np.eye(len(gram)), moments, assume_a="pos") / scale
+    weights = solve(gram / scale / scale.T + (ridge + 1e-9) * np.eye(len(gram)), moments, assume_a="pos") / scale
     return weights.reshape(len(gram), *targets.shape[1:])
 
 

@@ -93,5 +93,5 @@ def test_the_gains_interval_is_students_over_the_stretches():
     found = paired_gain(
         gains + 7, torch.full_like(gains, 7), stretches, WorldModel(CONTINUOUS, Roles((0,), (), (), False, False))
     )
-    reference = stats.ttest_1samp(gains[0].mean(1), 0).confidence_interval(0.9)
+    reference = stats.ttest_1samp(gains[0].mean(1), 0).confidence_interval(0.95)
     assert (found.value - found.margin, found.value + found.margin) == pytest.approx(tuple(reference))

@@ -3,7 +3,7 @@
 from typing import Any
 
 ENOUGH_STEPS = 1_000
-NO_GAIN_BELOW = 0.05  # in standard deviations of the reward: an interval that ends below this rules out a useful gain
+NO_GAIN_BELOW = 0.1  # in standard deviations of the reward: an interval that ends below this rules out a useful gain
 
 
 def judge(
@@ -27,7 +27,7 @@ def judge(
         verdict, reason = "worse", f"It earns less than the controller: {span}."
     elif broken:
         verdict, reason = "no_gain" if gain > -min_gain else "worse", broken
-    elif high < min_gain or (low <= min_gain and high < max(NO_GAIN_BELOW * reward_std, min_gain) and not doubt):
+    elif low <= min_gain and high < max(NO_GAIN_BELOW * reward_std, min_gain):
         verdict, reason = "no_gain", f"It earns about what the controller does: {span}."
     elif doubt:
         verdict, reason = "unknown", doubt
