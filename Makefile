@@ -10,6 +10,9 @@ INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 TORCH_INDEX = https://download.pytorch.org/whl/$(TORCH)
 INSTALL_TORCH = $(if $(TORCH),$(BIN)/python -m pip install --index-url $(TORCH_INDEX) $(shell grep '^torch==' constraints.txt))
 
+# A second family of loops for `make results`, if it is there. scripts/loops.py says what the file holds.
+OTHER_LOOPS ?= $(wildcard ../shared/plants/loops.py)
+
 .PHONY: demo demo-plant install test test-seeds test-slow lint peers bench results gpu
 
 demo: $(VENV)/.base
@@ -51,7 +54,7 @@ results: $(VENV)/.all $(VENV)/peers/d3rlpy/.made
 	$(BIN)/python scripts/results.py
 	$(INSTALL) '.[industrial]'
 	$(BIN)/python scripts/plants.py
-	$(BIN)/python scripts/verdicts.py --picture docs/verdicts.png
+	$(BIN)/python scripts/loops.py $(if $(OTHER_LOOPS),--other $(OTHER_LOOPS))
 
 peers: $(VENV)/.all $(VENV)/peers/torchrl/.made $(VENV)/peers/d3rlpy/.made
 

@@ -1,7 +1,10 @@
 """Errors that end a command with a short message instead of a traceback."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+IN_SIMULATOR = threading.Event()  # set while this process waits for a simulator, which a signal may then interrupt
 
 
 class UserError(ValueError):

@@ -5,7 +5,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -16,13 +15,12 @@ import gymnasium as gym
 
 from rrl.config import EnvConfig
 from rrl.core import SimulatorCrashed, cause_of, how_process_ended
-from rrl.core.errors import exit_is_a_crash
+from rrl.core.errors import IN_SIMULATOR, exit_is_a_crash
 from rrl.envs.formula_reward import FormulaReward
 from rrl.envs.make import make_env, simulator_kwargs
 from rrl.task.formulas import BoundFormula
 
 CLOSE_TIMEOUT_SECONDS = 5
-IN_SIMULATOR = threading.Event()  # set while this process waits for a simulator
 # Unlike multiprocessing, this never runs the caller's main module again, and a daemon may start it.
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from rrl.envs.workers import serve; serve()"
 

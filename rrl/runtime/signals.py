@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from rrl.envs.workers import IN_SIMULATOR
+from rrl.core.errors import IN_SIMULATOR
 from rrl.runtime import ranks
 
 PATIENCE_SECONDS = 5.0

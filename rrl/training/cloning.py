@@ -20,12 +20,12 @@ from rrl.training.batch_source import BatchSource
 from rrl.training.task import Task
 from rrl.training.world_fit import logged
 from rrl.world.feedback import Feedback, fit_feedback
+from rrl.world.fit import NETWORK_GAIN
 from rrl.world.roles import why_no_world
-from rrl.world.series import Series, standardized
+from rrl.world.series import MAX_REGRESSORS, Series, standardized
 
 MOVE_SCALE = 3.0  # an output of 1 from an incremental head's network is this many of the controller's usual moves
 FREE_STEPS, HELD_OUT_EVERY = 100, 5  # of a free run; one block in this many tests the network's corrections
-CLEARLY_LOWER = 0.8  # they are kept only if they cut the free run's error to this share
 
 
 def _readings(spec: Spec, log: Log) -> tuple[Tensor, np.ndarray]:
@@ -35,9 +35,9 @@ def _readings(spec: Spec, log: Log) -> tuple[Tensor, np.ndarray]:
 
 
 def controller_integrates(task: Task) -> bool:
-    if not task.dataset or why_no_world(task.spec):
+    if not task.dataset or why_no_world(task.spec) or task.spec.state_size > MAX_REGRESSORS:
         return False
-    frames, is_reading = _readings(task.spec, log := logged(task))
+    frames, is_reading = _readings(task.spec, log := Log.of(task.dataset, task.spec))
     return fit_feedback(Series.of(log), standardized(frames.cpu().numpy()[:, is_reading]), task.spec.amounts).integrates
 
 
@@ -118,5 +118,6 @@ class CloneSource(BatchSource):
                 scale.copy_(factor * self.learner.actor.head.get_buffer("scale"))
                 errors.append(free_run_error(average, self.log, self.test_starts))
             scale.copy_(
-                self.learner.actor.head.get_buffer("scale") * bool(errors and errors[0] < CLEARLY_LOWER * errors[1])
+                self.learner.actor.head.get_buffer("scale")
+                * bool(errors and errors[0] < (1 - NETWORK_GAIN) * errors[1])
             )

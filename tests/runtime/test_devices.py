@@ -31,7 +31,7 @@ def on_device(monkeypatch):
     for name, module in list(sys.modules.items()):
         if name.startswith("rrl.") and "pick_device" in vars(module):
             monkeypatch.setattr(module, "pick_device", lambda name: DEVICE if name == "auto" else pick_device(name))
-    for module in ("policy", "world.stored"):  # this check uses the meta device itself
+    for module in ("deploy.policy", "world.stored"):  # this check uses the meta device itself
         monkeypatch.setattr(f"rrl.{module}.require_weights_fit", lambda *given: None)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
 

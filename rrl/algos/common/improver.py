@@ -28,6 +28,7 @@ CRITIC_LR, TAU, NEAR_LR_SCALE, MULTIPLIER_RATE, MAX_ACTION_NOISE = 1e-3, 0.1, 0.
 HORIZONS, DELAYS, MAX_HORIZON = {"linear": 32, "network": 48, "near the clone": 16}, 6, 128
 DISAGREEMENT_WEIGHT, RANGE_WEIGHT, DISTANCE_WEIGHT, HELD_WEIGHT = 0.35, 1.0, 0.4, 10.0  # in reward standard deviations
 TRUST_REGION = 1.1  # the most that the imitation weight times the squared distance from the clone may be
+NEAR = 0.5  # for that weight times the clone's error: the clone then explains three quarters of the variance
 ALLOWED_SHARE, CONSTRAINT_SLACK = 0.15, 0.05  # of the baseline's broken steps; in the slack's standard deviations
 
 
@@ -62,7 +63,7 @@ class Improver:
         is_network = not self.plant.model.is_linear
         self.weight = float(imitation_weight(clone_error, variance)) * is_network
         self.action_noise = min(float(clone_error) ** 0.5, MAX_ACTION_NOISE) * is_network
-        self.is_near = is_near = self.weight * float(clone_error) > 0.5  # the clone explains 75% of the variance
+        self.is_near = is_near = self.weight * float(clone_error) > NEAR
         least = HORIZONS["near the clone" if is_near else "network" if is_network else "linear"]
         horizon = min(max(DELAYS * self.delay, least), MAX_HORIZON, self.plant.log.typical_length)
         self.horizon = self.config.horizon or horizon
