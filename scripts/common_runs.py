@@ -70,13 +70,14 @@ def watched_updates() -> Iterator[dict[str, Any]]:
     """Counts the matrix products of the first update that moves the actor, and times the later ones."""
     found, update = dict[str, Any](seconds=[]), Improver.update
 
-    def watched(improver: Improver, moves_actor: bool) -> Any:
+    def watched(improver: Improver) -> Any:
+        moves_actor = improver.count >= CRITIC_WARM_UP
         if moves_actor and "flops" not in found:
             with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), FlopCounterMode(display=False) as counter:
-                metrics = update(improver, moves_actor)
+                metrics = update(improver)
             found["flops"] = counter.get_total_flops()
             return metrics
-        began, metrics = time.perf_counter(), update(improver, moves_actor)
+        began, metrics = time.perf_counter(), update(improver)
         found["seconds"] += [time.perf_counter() - began] * moves_actor
         return metrics
 

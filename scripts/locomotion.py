@@ -27,7 +27,7 @@ from rrl.data.sources.d4rl import SCALES
 from rrl.runs import RunFolder
 
 RUNS, PLOT = Path("runs/locomotion").absolute(), Path("docs/recipes.png")
-ABLATION_UPDATES = 10_000
+ABLATION_UPDATES, ABLATED = 10_000, ("cheetah", "positions", "walker")
 
 
 class Data(NamedTuple):
@@ -59,7 +59,9 @@ RECIPES = {  # each with CORL's last score on the real set, after a million upda
     "recipe-cql": (47.0, "recipe=cql algo.penalty=sampled train.steps=40000"),
     "recipe-rebrac": (64.0, "recipe=rebrac train.steps=27000"),
 }
-LEARNERS = {name: f"algo={name}" for name in ("cql", "td3_bc")} | {"bc": "algo=bc eval.every=100000"}
+LEARNERS = {name: f"algo={name}" for name in ("cql", "td3_bc")} | {
+    it: f"algo={it} eval.every=100000" for it in ("bc", "model_based")
+}
 LEARNERS |= {
     name: f"{change} train.steps={ABLATION_UPDATES} eval.every=10000" for name, (_, change) in ABLATIONS.items()
 }
@@ -72,7 +74,9 @@ def jobs() -> Iterator[tuple[str, str, int]]:
     yield from ((data, "cql", seed) for data in ("positions", "medium", "cheetah") for seed in (1, 2))
     yield from (("hopper", learner, seed) for learner in ("cql", "bc") for seed in (1, 2))  # the closest comparison
     yield from ((data, "td3_bc", 0) for data in ("cheetah", "walker", "expert"))
-    yield from ((data, name, 0) for data in ("cheetah", "walker") for name in ABLATIONS)
+    yield from ((data, "model_based", 0) for data in ("cheetah", "positions"))
+    yield from ((data, name, 0) for data in ABLATED for name in ABLATIONS)
+    yield from (("positions", "no-penalty", seed) for seed in (1, 2))
     yield from (("cheetah", name, 0) for name in RECIPES)
 
 
@@ -115,29 +119,34 @@ def curve(name: str, run: RunFolder) -> dict[int, float]:
 
 
 def cell(name: str, learner: str) -> str:
-    scores = [run.read_result()["normalized_score"] for run in finished(name, learner)]
+    return mean_and_each([run.read_result()["normalized_score"] for run in finished(name, learner)])
+
+
+def mean_and_each(scores: list[float]) -> str:
     each = f" ({', '.join(f'{score:.1f}' for score in scores)})" * (len(scores) > 1)
     return f"{np.mean(scores):.1f}{each}" if scores else ""
 
 
 def defaults_table() -> Iterator[str]:
-    yield from ("| Data | Its score | `bc` | `cql` | `td3_bc` | Headroom | Noise | Radius |", "|---" * 8 + "|")
+    yield from (
+        "| Data | Its score | `bc` | `cql` | `td3_bc` | `model_based` | Headroom | Noise | Radius |",
+        "|---" * 9 + "|",
+    )
     for name, data in DATA.items():
         for result in (run.read_result() for run in finished(name, "cql")[:1]):
             logged = SCALES[data.robot].score(result["dataset"]["return_mean"])
-            scores = " | ".join(cell(name, learner) for learner in ("bc", "cql", "td3_bc"))
+            scores = " | ".join(cell(name, learner) for learner in ("bc", "cql", "td3_bc", "model_based"))
             region = "{headroom:.2f} | {unexplained:.1%} | {radius:.2f}".format(**result["trust_region"])
             yield f"| {data.title} | {logged:.1f} | {scores} | {region} |"
 
 
 def ablations_table() -> Iterator[str]:
-    names = ("cheetah", "walker")
-    yield from (f"| `cql` | {' | '.join(DATA[name].title for name in names)} |", "|---" * 3 + "|")
+    yield from (f"| `cql` | {' | '.join(DATA[name].title for name in ABLATED)} |", "|---" * 4 + "|")
     titles = {"cql": "The defaults"} | {key: f"{title}: `{change}`" for key, (title, change) in ABLATIONS.items()}
     for learner, title in titles.items():
-        scores = [curve(name, run)[ABLATION_UPDATES] for name in names for run in finished(name, learner)[:1]]
-        if len(scores) == len(names):
-            yield f"| {title} | {' | '.join(f'{score:.1f}' for score in scores)} |"
+        scores = [[curve(name, run)[ABLATION_UPDATES] for run in finished(name, learner)] for name in ABLATED]
+        if all(scores):
+            yield f"| {title} | {' | '.join(map(mean_and_each, scores))} |"
 
 
 def recipes_table() -> Iterator[str]:

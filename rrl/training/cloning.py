@@ -117,7 +117,5 @@ class CloneSource(BatchSource):
             for factor in (1, 0) if len(self.test_starts) else ():
                 scale.copy_(factor * self.learner.actor.head.get_buffer("scale"))
                 errors.append(free_run_error(average, self.log, self.test_starts))
-            scale.copy_(
-                self.learner.actor.head.get_buffer("scale")
-                * bool(errors and errors[0] < (1 - NETWORK_GAIN) * errors[1])
-            )
+            helps = bool(errors) and errors[0] < (1 - NETWORK_GAIN) * errors[1]
+            scale.copy_(self.learner.actor.head.get_buffer("scale") * helps)

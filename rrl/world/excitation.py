@@ -33,6 +33,9 @@ class Excitation(NamedTuple):
     def without_exploration(self) -> "Excitation":
         return self._replace(exploration=self.exploration[:, :0], random=0 * self.random, explored=False)
 
+    def without_instruments(self) -> "Excitation":
+        return self._replace(instruments=self.instruments[:, :0], setpoints=0 * self.setpoints, manual=0 * self.manual)
+
     @property
     def moved(self) -> np.ndarray:
         """`[A]` bool."""

@@ -71,7 +71,8 @@ def _simplest_model(
         errors = held_out_errors(direct := fit_arx(found.scales, found.log), held_out)
         # Under a PI controller, or where set points or manual moves serve, nothing but an exact fit is trusted.
         is_loop = found.excitation.feedback.integrates or found.excitation.instruments.size
-        if _is_exact(direct, errors, needed) or not (is_loop or errors.relative(1).mean() > 1 - NETWORK_GAIN):
+        is_useless = errors.relative(1).mean() > 1 - NETWORK_GAIN
+        if _is_exact(direct, errors, needed) or found.has_many_actions or not (is_loop or is_useless):
             responses = step_responses(direct, found.log)
             return direct, _clear_effects(found, responses), {"linear": errors}, responses
     model, significant = found.fit_transfer(needed)

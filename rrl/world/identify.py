@@ -9,7 +9,7 @@ from rrl.core import format_names
 from rrl.sim.log import Log
 from rrl.sim.model import WorldModel
 from rrl.world.excitation import Excitation, Signals, find_excitation
-from rrl.world.instrumental import InstrumentalFit, increments
+from rrl.world.instrumental import MAX_ACTIONS, InstrumentalFit, increments
 from rrl.world.series import LONGEST_LAG, Series, standardized
 from rrl.world.transfer import Transfer
 
@@ -41,6 +41,7 @@ class Identification:
         others = (standardized(prepared(entries)) for entries in (roles.setpoints, scales.spec.actuator))
         self.signals = Signals(outputs, exogenous[:, : prepared(roles.exogenous).shape[1]], *others)
         self.excitation: Excitation = find_excitation(self.series, self.signals, scales.spec.amounts)
+        self.has_many_actions = self.excitation.moved.sum() > MAX_ACTIONS
 
     def _unwrap(self, outputs: np.ndarray) -> list[int]:
         """Makes the `outputs` that wrap around continuous, in place, and returns their entries."""
@@ -60,6 +61,8 @@ class Identification:
         where set points and manual moves are not enough.
         """
         scales, tests, everything = self.scales, self.scales.outputs * self.log.actions.shape[1], self.excitation
+        if self.has_many_actions:
+            everything = everything.without_exploration().without_instruments()
         options = [everything.without_exploration()] * bool(everything.instruments.size and everything.random.any())
         for self.excitation in [*options, everything]:
             fitter = InstrumentalFit(self.series, self.signals, self.excitation, Transfer.members, torch.initial_seed())
@@ -100,6 +103,9 @@ class Identification:
             columns = format_names([scales.names[entry] for entry in np.compress(answers, scales.roles.learned)])
             if answers.any():
                 evidence.append(f"Its effect on {columns} is identified from {' and '.join(sources)}.")
+            elif self.has_many_actions:
+                limit = f"Transfer functions are fitted for at most {MAX_ACTIONS} actions, and no direct model shows"
+                evidence.append(f"{limit} the effect of {action}. Split the task, or log more random variation.")
             elif sources and self.is_coarse.all():
                 evidence.append(f"The readings are logged too coarsely to show the effect of {action}. {STEP_TEST}.")
             elif sources:

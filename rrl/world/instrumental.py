@@ -21,6 +21,7 @@ from rrl.world.series import LONGEST_LAG, MAX_ROWS, Series, affordable_edges, re
 LONGEST_DELAY, RESPONSE_STEPS = 64, 400
 TIME_CONSTANTS, PERIODS, DAMPINGS = np.geomspace(0.7, 400, 22), np.geomspace(4, 150, 16), (0.1, 0.25, 0.45, 0.7)
 PARAMETER_COST = 3.0  # in χ²: of a second pole, of an oscillation, of half a zero, and of a long delay
+MAX_ACTIONS = 8  # the search takes time in proportion to the square of their number
 MAX_MISFIT = 0.25  # of the χ² that the fit explains may be left over, beyond what chance leaves
 ROUNDS, CHUNKS = 3, 128  # of fitting G and v in turn; pieces of the log, whose errors are resampled as wholes
 
@@ -176,7 +177,8 @@ def _search(
 ) -> list[_Choice | None]:
     """The best choice for each action in turn, given the others'. The action `skip` gets no effect."""
     choices = [None if at == skip else it for at, it in enumerate(start)]
-    for at in [at for at in range(len(designs)) if at != skip] * (2 if len(designs) > 1 else 1):
+    sweeps = 2 if len(designs) == 2 or (len(designs) > 2 and not all(start)) else 1
+    for at in [at for at in range(len(designs)) if at != skip] * sweeps:
         others = np.linalg.qr(_columns(designs, [*choices[:at], None, *choices[at + 1 :]]))[0]
         design, shared = designs[at], designs[at] @ others
         along = design @ (target - others @ (others.T @ target))

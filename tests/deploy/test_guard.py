@@ -57,7 +57,6 @@ def test_a_plants_policy_flags_held_lost_and_strange_readings_and_keeps_its_limi
     assert policy.act_guarded(reading, policy.initial_carry())[2] == 2
 
 
-@pytest.mark.slow
 def test_the_memory_follows_the_applied_action_and_survives_a_lost_reading():
     policy, play = both(rrl.train(pendulum("algo=bc", "model.previous_action=true")))
     readings, carry, plain = [[1, 0, 0.1 * step] for step in range(4)], policy.initial_carry(), []

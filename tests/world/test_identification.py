@@ -136,3 +136,11 @@ def test_the_step_lies_within_the_logged_actions_and_one_delay_is_printed(rrl_co
     out = rrl_command("fit", "env.dataset=log.npz", "env.limits={low: -50, high: 50}", "world.steps=2", "out=world")[1]
     assert report_of("world")["step_responses"]["action"]["step"] == pytest.approx(0.5, abs=0.01)
     assert out.count("delay") == 1
+
+
+def test_many_actions_are_not_searched_for_transfer_functions():
+    rng = np.random.default_rng(0)
+    actions = rng.normal(size=(30, 12)).repeat(100, 0)
+    data = {"obs": lfilter([0, 0.1], [1, -0.9], actions + rng.normal(size=actions.shape), axis=0), "action": actions}
+    effects = report_of(rrl.fit(QUICK, data=data))["effects"]
+    assert all("at most 8 actions" in it["evidence"] and not it["identified"] for it in effects.values())
