@@ -146,12 +146,18 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
         reason = assessment.unidentified or assessment.broken or assessment.doubt
         if not gain > arena.min_gain:
             reason = "The world shows no gain over the clone."
-        elif not reason and gain < min(caution, 1) * (gain - low):
+        elif not reason and low <= 0:
             reason = f"The gain is too uncertain: it is {gain:.3g} a step, from {low:.3g} to {high:.3g}."
         self.improves.fill_(not (kept_clone := bool(reason and caution)))
         self.improver.set_trust_region(self.behavior_error, self.scales.action_variance)
         found |= {"gain": gain, "gain_interval": [low, high], "horizon": self.improver.horizon}
         return found | {"kept_clone": kept_clone, "reason": reason}
+
+    def withdraw(self) -> dict[str, Any] | None:
+        if not self.config.caution:
+            return None
+        self.improves.fill_(False)
+        return {"kept_clone": True, "reason": "The run stopped between two checks of the policy. Resume it."}
 
     def world_state(self) -> dict[str, Any]:
         return self.improver.state_dict()

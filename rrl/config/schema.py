@@ -191,7 +191,7 @@ class ModelConfig(Section):
         if not isinstance(self.state_shape, list | dict | None):
             raise UserError("model.state_shape must be a list of whole numbers, such as [2,3], or one for each part.")
         if self.incremental and (self.previous_action is False or not self.differences):
-            raise UserError("model.incremental needs model.previous_action and model.differences.")
+            raise UserError("model.incremental needs model.previous_action and model.differences, which mlp turns off.")
         widths = self.head_sizes
         if widths is not None and not (widths and all(isinstance(width, int) and width > 1 for width in widths)):
             raise UserError("model.head_sizes must list at least one width, each 2 or more, such as [256,256].")

@@ -39,7 +39,7 @@ class Spec:
     # For each of a frame's plain numbers, its lowest and highest value in the data, and its largest change in a step.
     ranges: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
     # The commands that the data never shows: an entry of the action, and an interval within ±1.
-    unseen_actions: tuple[tuple[int, float, float], ...] = field(default=(), repr=False)
+    unseen_actions: tuple[tuple[int, float, float], ...] = field(default=(), repr=False, compare=False)
 
     @cached_property
     def frame_shape(self) -> Shape | dict[str, Shape]:

@@ -20,7 +20,9 @@ class Arena:
     def __init__(self, plant: Plant, part: Log, clone: Controller, min_gain: float | None) -> None:
         self.plant, self.clone, log, drawn = plant, clone, plant.log, plant.model.drawn
         self.stretches = cold, warm = choose_stretches(log, part)
-        self.reward_std = float(log.rewards[log.settled & (log.frames < log.last)].double().std().nan_to_num())
+        self.reward_std = float(
+            log.rewards[log.settled & (log.frames < log.last)].double().std(correction=0).nan_to_num()
+        )
         self.min_gain = MIN_GAIN * self.reward_std if min_gain is None else min_gain
         first, residuals = self._replay(cold, log.baseline)
         self.baselines = [first, first if warm.frames is cold.frames else self._replay(warm, log.baseline)[0]]

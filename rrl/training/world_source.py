@@ -81,6 +81,8 @@ class WorldSource(CloneSource):
         super().after_update(step)
         if step % self.config.eval.every == 0 or step == self.config.train.steps:
             self.improvement = self.learner.review(step, is_last=step == self.config.train.steps)
+        elif not self.improvement.get("kept_clone", True):
+            self.improvement = self.learner.withdraw() or self.improvement
         if step == self.config.train.steps and "clone_gain" not in self.improvement and len(self.test_starts):
             # No world can tell what the clone earns, but it can be set against the logged actions.
             error = free_run_error(self.learner.policy().network().to(self.task.device), self.log, self.test_starts)

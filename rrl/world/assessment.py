@@ -39,12 +39,13 @@ class Assessment(NamedTuple):
 
 
 def why_not_identified(plant: Plant, effects: Effects) -> str | None:
-    """Why no policy can be judged: no action's effect is known, or none on a column that a formula reads."""
+    """Why no policy can be judged: no action's effect is known, or none on a column that the reward depends on."""
     if not any(effects.identified):
         return effects.evidence[0]
     explained = {*plant.model.roles.declared, *plant.spec.actuator, *effects.answering}
-    if names := [plant.model.names[entry] for entry in plant.objective.entries if entry not in explained]:
-        problem = f"The log does not show how the actions affect {format_names(names)}, which a formula reads"
+    if names := [plant.model.names[it] for it in {*plant.objective.entries, *effects.read} - explained]:
+        reader = "the reward or an end depends on" if effects.read else "a formula reads"
+        problem = f"The log does not show how the actions affect {format_names(sorted(names))}, which {reader}"
         remedy = "If no action does, add it to env.setpoints or env.exogenous. Otherwise log it often and finely"
         return f"{problem}. {remedy}. {STEP_TEST}."
     return None
@@ -62,7 +63,8 @@ def assess(arena: Arena, effects: Effects, played: list[Played], references: lis
     margin = gain.margin + arena.miss * (1 if model.is_linear else min(max(distance**0.5, 1), MAX_FACTOR))
     constraints, broken = _constraints(arena, played, slice(model.drawn), 1)
     fragile = model.margins and _constraints(arena, played, slice(model.drawn, None), 2)[1]
-    figures: dict[str, Any] = {"gain": gain.value, "gain_interval": [gain.value - margin, gain.value + margin]}
+    low = gain.value - margin - max(_saving_by_unidentified(plant, effects, match), 0)
+    figures: dict[str, Any] = {"gain": gain.value, "gain_interval": [low, gain.value + margin]}
     figures |= {"gain_error": gain.error, "gain_cold": cold.value, "gain_warm": warm.value}
     figures |= {"constraints": constraints, "outside_data": outside, "distance": distance}
     if model.roles.learns_ends:
@@ -113,6 +115,16 @@ def _outside_shares(plant: Plant, played: Played) -> dict[str, float]:
     outside, reached = played.by_member(torch.cat(parts, -1))[: model.drawn], played.reached[: model.drawn, None]
     names = [*(model.names[entry] for entry in model.roles.learned), *model.action_names]
     return dict(zip(names, ((outside * reached).sum((0, 2, 3)) / reached.sum()).tolist(), strict=True))
+
+
+def _saving_by_unidentified(plant: Plant, effects: Effects, match: Match) -> float:
+    """What the reward gains directly from actions whose effect is unknown. The world omits what that costs later."""
+    ours, theirs, steps = match.ours.trajectory, match.theirs.trajectory, match.stretches.steps
+    if all(effects.identified):
+        return 0.0
+    restored = ours.actions.where(torch.tensor(effects.identified, device=ours.actions.device), theirs.actions)
+    moved, kept = (plant.score(ours.observations, it, steps, None, None)[0] for it in (ours.actions, restored))
+    return float(match.stretches.mean(match.ours.by_member(moved - kept) * match.ours.reached).mean())
 
 
 def _moves_unidentified(effects: Effects, match: Match) -> str | None:

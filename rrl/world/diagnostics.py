@@ -1,5 +1,6 @@
 """Whether to believe a world: its errors on held-out stretches, and its response to a step in each action."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from rrl.world.arx import ARX
 LONGEST_HORIZON, TEST_STARTS, GROUPS = 128, 256, 8
 RESPONSE_STEPS, RESPONSE_STARTS = 200, 16
 MIN_EFFECT = 0.02  # of a reading's standard deviation: a smaller response counts as none
+DEPENDS, OUTCOME_STARTS = 0.15, 2048  # of an outcome's standard deviation: a smaller change is the fit's own noise
 ONSET = 0.05  # of what soon follows: a response has begun when it is this large
 
 
@@ -62,6 +64,28 @@ def held_out_errors(model: WorldModel, log: Log, longest: int = LONGEST_HORIZON)
     )
     own, no_change = (torch.stack([group.mean(0) for group in groups]) for groups in squares)
     return Errors(horizons, own, no_change, (model.change_std * model.std)[: model.outputs])
+
+
+@torch.no_grad()
+def outcome_inputs(plant: Plant, entries: list[int]) -> tuple[int, ...]:
+    """Those of the `entries` that a learned reward or end depends on: it changes if they come from another time."""
+    model, log, plan, found = plant.model, plant.log, Controller(), []
+    frames, trial = spread(log.steps(), OUTCOME_STARTS), replace(log, observations=log.observations.clone())
+    plant, actions = Plant(model, trial, None, plant.outcomes), log.actions[frames + 1, None]
+
+    def outcomes() -> Tensor:
+        starts = Scenarios.at(plant, frames, torch.zeros_like(frames))
+        played = simulate(
+            plant, plan, starts, 1, actions, model.noise(trial, frames, 1, not model.replays_disturbances)
+        )
+        return torch.cat([played.rewards * model.roles.learns_reward, played.ends], 1)
+
+    usual = outcomes()
+    for entry in entries:
+        trial.observations[:, entry] = log.observations[:, entry].roll(len(log.first) * 3 // 7)
+        found += [entry] * bool(((outcomes() - usual).std(0) > DEPENDS * usual.std(0)).any())
+        trial.observations[:, entry] = log.observations[:, entry]
+    return tuple(found)
 
 
 class Responses(NamedTuple):

@@ -43,9 +43,11 @@ def fit_feedback(series: Series, readings: np.ndarray, limits: ContinuousActions
         single, lengths = regress(x, move), np.linalg.norm(x, axis=0)
         pull[:, entry] = single * (abs(single) * lengths > SIGNIFICANT * np.std(move - x @ single))
         # With no feedback, the readings follow the actions, and would fit the sums too. They do not predict a move.
-        products = move * (x @ fitted)
+        products, overfit = move * (x @ fitted), x.shape[1] * np.mean(move**2)
         if move.any():
-            integrates.append(error < static_error and products.sum() > SIGNIFICANT * np.linalg.norm(products))
+            integrates.append(
+                error < static_error and products.sum() > overfit + SIGNIFICANT * np.linalg.norm(products)
+            )
     level, change = np.split(weights[:-1], 2)
     move = np.linalg.norm(moves, axis=0) / max(len(moves), 1) ** 0.5
     return Feedback(level, change, weights[-1], move, pull[: len(level)], bool(integrates and all(integrates)))

@@ -10,8 +10,9 @@ from rrl.core import format_names
 from rrl.sim.log import Log
 from rrl.sim.model import WorldModel
 from rrl.sim.outcomes import OutcomeModel
+from rrl.sim.plant import Plant
 from rrl.world.arx import fit_arx
-from rrl.world.diagnostics import Errors, Responses, held_out_errors, step_responses
+from rrl.world.diagnostics import Errors, Responses, held_out_errors, outcome_inputs, step_responses
 from rrl.world.identify import Effects, Identification
 from rrl.world.recurrent import default_updates, fit_recurrent
 
@@ -53,7 +54,22 @@ def fit_world(
     if model.is_linear and (scales.roles.learns_reward or scales.roles.learns_ends):
         (outcomes := OutcomeModel(model).to(log.first.device)).learn(model, log, max(1, updates // 2))
         outcomes.requires_grad_(False)
+    if scales.roles.learns_reward or scales.roles.learns_ends:
+        effects = effects._replace(
+            read=outcome_inputs(Plant(model, log, None, outcomes), _guessed(found, model, effects))
+        )
     return Fit(model, outcomes, effects, responses, _report(model, effects, errors, responses, found.wrapped))
+
+
+def _guessed(found: Identification, model: WorldModel, effects: Effects) -> list[int]:
+    """The undeclared entries that change within an episode, and whose answer to the actions the `model` lacks."""
+    roles, frames, steps = model.roles, found.log.observations, found.log.steps()
+    lacking = {*roles.exogenous, *(roles.learned if model.replays_disturbances else found.wrapped)}
+    return [
+        it
+        for it in sorted(lacking - {*roles.declared, *effects.answering})
+        if (frames[steps, it] != frames[steps + 1, it]).any()
+    ]
 
 
 def quick_effects(scales: WorldModel, log: Log, needed: list[int]) -> Effects:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rrl.core import format_names
+from rrl.core import counted, format_names
 from rrl.sim.log import Log
 from rrl.sim.model import WorldModel
 from rrl.world.excitation import Excitation, Signals, find_excitation
@@ -23,6 +23,7 @@ class Effects(NamedTuple):
     evidence: tuple[str, ...]
     answering: tuple[int, ...]  # the observation's entries on which some action has a known effect
     delay: int = 0
+    read: tuple[int, ...] = ()  # the entries that a learned reward or end depends on, but that the world only replays
 
 
 class Identification:
@@ -82,11 +83,12 @@ class Identification:
         """`significant` `[A, Y]`, less the actions whose step `responses` `[A, steps, Y]` contradict the feedback.
 
         A loop is stable only if an action lowers the error that called for it. What an action merely reveals has the
-        other sign, and unexplained moves may be no more than that.
+        other sign, and what looks like excitation may be no more than that.
         """
         found, feedback = self.excitation, self.excitation.feedback
         pull = (feedback.level if feedback.integrates else feedback.pull)[: self.scales.outputs]
-        is_wrong = (found.random > 0) & ((pull.T * responses[:, :LONGEST_LAG].mean(1) * significant).sum(1) > 0)
+        is_wrong = (pull.T * responses[:, :LONGEST_LAG].mean(1) * significant).sum(1) > 0
+        is_wrong &= (found.random > 0) | feedback.integrates  # else `pull` is too vague to overrule a step test
         return significant & (found.moved & ~is_wrong)[:, None] & ~self.is_coarse
 
     def effects(self, significant: np.ndarray) -> Effects:
@@ -97,9 +99,9 @@ class Identification:
         names = [scales.names[entry] for entry in entries or scales.roles.setpoints]
         for at, (action, answers) in enumerate(zip(scales.action_names, significant, strict=True)):
             counts = dict(zip(names, found.setpoints[:, at], strict=True))
-            sources = [f"{count:,} changes of {name}" for name, count in counts.items() if count]
-            sources += [f"{found.manual[at]:,} manual moves"] * bool(found.manual[at])
-            sources += [f"{found.random[at]:,} moves that feedback does not explain"] * bool(found.random[at])
+            sources = [f"{counted(count, 'change')} of {name}" for name, count in counts.items() if count]
+            sources += [counted(found.manual[at], "manual move")] * bool(found.manual[at])
+            sources += [f"{counted(found.random[at], 'move')} that feedback does not explain"] * bool(found.random[at])
             columns = format_names([scales.names[entry] for entry in np.compress(answers, scales.roles.learned)])
             if answers.any():
                 evidence.append(f"Its effect on {columns} is identified from {' and '.join(sources)}.")
@@ -109,8 +111,8 @@ class Identification:
             elif sources and self.is_coarse.all():
                 evidence.append(f"The readings are logged too coarsely to show the effect of {action}. {STEP_TEST}.")
             elif sources:
-                evidence.append(f"{' and '.join(sources)} do not show a clear effect of {action}. {STEP_TEST}.")
-            elif np.ptp(self.series.actions[self.series.rows, at]) if len(self.series.rows) else False:
+                evidence.append(f"No clear effect of {action} shows in {' and '.join(sources)}. {STEP_TEST}.")
+            elif np.ptp(self.series.actions[self.series.rows, at]):
                 evidence.append(f"Only feedback moved {action}, so the log cannot show its effect. {STEP_TEST}.")
             else:
                 evidence.append(f"{action} never varies in the log, so its effect is unknown. {STEP_TEST}.")

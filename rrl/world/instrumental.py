@@ -6,7 +6,7 @@ uncorrelated with v is right, whatever the controller knew. docs/model_based.md 
 """
 
 from functools import cache
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +16,14 @@ from scipy.signal import fftconvolve, lfilter
 from rrl.runtime import check_stop
 from rrl.world.excitation import Excitation, Signals
 from rrl.world.feedback import SIGNIFICANT
-from rrl.world.series import LONGEST_LAG, MAX_ROWS, Series, affordable_edges, regress, unexplained
+from rrl.world.series import LONGEST_LAG, MAX_ROWS, WINDOWS, Series, affordable_edges, solve_normal, unexplained
 
 LONGEST_DELAY, RESPONSE_STEPS = 64, 400
 TIME_CONSTANTS, PERIODS, DAMPINGS = np.geomspace(0.7, 400, 22), np.geomspace(4, 150, 16), (0.1, 0.25, 0.45, 0.7)
 PARAMETER_COST = 3.0  # in χ²: of a second pole, of an oscillation, of half a zero, and of a long delay
 MAX_ACTIONS = 8  # the search takes time in proportion to the square of their number
 MAX_MISFIT = 0.25  # of the χ² that the fit explains may be left over, beyond what chance leaves
+DEPTHS = (1, 4, 10, WINDOWS)  # the counts of lagged windows that the disturbances' model may have
 ROUNDS, CHUNKS = 3, 128  # of fitting G and v in turn; pieces of the log, whose errors are resampled as wholes
 
 
@@ -71,15 +72,12 @@ class InstrumentalFit:
         sources = np.hstack([excitation.instruments, excitation.exploration])
         energy = np.square(series.windows(sources, series.rows, np.array([0, 1]))).sum(1).cumsum()
         start = int(np.argmax(energy[MAX_ROWS:] - energy[:-MAX_ROWS])) if len(energy) > MAX_ROWS else 0
-        self.series, self.rows = series, series.rows[start : start + MAX_ROWS]
-        rows, self.actions = self.rows, series.actions - series.actions.mean(0, dtype=np.float64)
+        self.rows = rows = series.rows[start : start + MAX_ROWS]
+        self.actions = series.actions - series.actions.mean(0, dtype=np.float64)
         self.outside, self.exogenous_count = series.history(signals.exogenous, rows), signals.exogenous.shape[1]
         self.edges, self.moved = affordable_edges(len(rows), 1), np.flatnonzero(excitation.moved)
-        # A daily schedule's old values say the same as its recent ones, which must then get the weight.
-        self.outside_edges, count = affordable_edges(len(rows), self.exogenous_count), self.exogenous_count
-        self.ridge = 1e-3 * np.concatenate(
-            [np.zeros(1 + count), np.tile(self.outside_edges[1:], count), 0 * self.edges[1:]]
-        )
+        self.outside_edges, self.gram = affordable_edges(len(rows), self.exogenous_count), self.outside.T @ self.outside
+        self.lagged = np.maximum(rows[:, None] - 1 - self.edges, series.first[rows, None])
         edges = affordable_edges(4 * len(rows), sources.shape[1])
         lagged = unexplained(self.outside, series.windows(sources, rows, edges))
         sizes, axes = np.linalg.eigh(lagged.T @ lagged)
@@ -92,12 +90,12 @@ class InstrumentalFit:
             parts = np.array_split(np.arange(len(rows)), 1 + len(rows) // 4096)
             earlier = sliding_window_view(np.pad(self.actions[:, entry], (len(lags) - 1, 0)), len(lags))[:, ::-1]
             self.products.append(sum(self.instruments[it].T @ earlier[rows[it]] for it in parts))
-        signs = np.random.default_rng(seed).normal(size=(CHUNKS, 4 * members))
-        self.signs, self.members = signs[np.arange(len(rows)) * CHUNKS // max(len(rows), 1)], members
+        self.signs, self.members = np.random.default_rng(seed).normal(size=(CHUNKS, 4 * members)), members
+        self.chunks = np.arange(CHUNKS + 1) * len(rows) // CHUNKS
 
     def fit(self, output: np.ndarray, tests: int) -> OutputFit:
         """`output` is `[N]`, and one of `tests` that are tried."""
-        size, rows, series = self.actions.shape[1], self.rows, self.series
+        size, rows = self.actions.shape[1], self.rows
         poles, taps = np.zeros((self.members, size, 2)), np.zeros((self.members, size, LONGEST_DELAY + 2))
         significant, threshold = np.zeros(size, bool), SIGNIFICANT**2 + 2 * np.log(tests)
         output = output.astype(np.float64)
@@ -107,15 +105,16 @@ class InstrumentalFit:
             for entry in np.flatnonzero(taps[0].any(1)):
                 response = fftconvolve(self.actions[:, entry], increments(poles[0, entry], taps[0, entry]))
                 disturbance -= response[: len(output)].cumsum()
-            inputs = np.hstack([self.outside, series.windows(disturbance[:, None], rows - 1, self.edges)])
-            weights = regress(inputs, change := disturbance[rows] - disturbance[rows - 1], self.ridge)
-            outside, own = np.split(weights, [self.outside.shape[1]])
-            if round_ == ROUNDS or not self.instruments.size or (round_ and not taps.any()):
+            is_last = round_ == ROUNDS or not self.instruments.size or bool(round_ and not taps.any())
+            change, windows = disturbance[rows] - disturbance[rows - 1], -np.diff(disturbance[self.lagged])
+            outside, own = self._disturbance_model(windows, change, is_last)
+            if is_last:
                 break
             whitening = np.append(1, -np.repeat(own, np.diff(self.edges)))
-            whitened = output[rows] - output[rows - 1] - series.windows(output[:, None], rows - 1, self.edges) @ own
-            errors = change - inputs @ weights
-            noise = self.instruments.T @ (errors[:, None] * self.signs)  # [I, draws]
+            whitened = output[rows] - output[rows - 1] + np.diff(output[self.lagged]) @ own
+            errors = change - self.outside @ outside - windows @ own
+            by_chunk = [errors[start:stop] @ self.instruments[start:stop] for start, stop in pairwise(self.chunks)]
+            noise = np.transpose(by_chunk) @ self.signs  # [I, draws]
             # In the first round the errors still hold the effect itself, which would look like noise at the very moves.
             unit = max(float(np.sqrt(np.mean(np.square(noise if round_ else errors)))), 1e-7)
             target = self.instruments.T @ whitened / unit
@@ -145,6 +144,23 @@ class InstrumentalFit:
         exogenous = _on_levels(outside[1 + count :].reshape(count, len(self.outside_edges) - 1), self.outside_edges)
         exogenous[:, 0] += outside[1 : 1 + count]
         return OutputFit(poles, taps, significant, _on_levels(own[None], self.edges)[0], exogenous, outside[0])
+
+    def _disturbance_model(self, windows: np.ndarray, change: np.ndarray, prune: bool) -> list[np.ndarray]:
+        """The weights of the exogenous history, and of the disturbance's own `windows`, on its next `change`.
+
+        A daily schedule's old values say the same as its recent ones. So `prune` drops the lags that BIC rejects.
+        """
+        cross, count, size = self.outside.T @ windows, self.exogenous_count, len(self.gram)
+        gram = np.block([[self.gram, cross], [cross.T, windows.T @ windows]])
+        moments, lags = np.append(change @ self.outside, change @ windows), np.arange(windows.shape[1])
+        depth = np.concatenate([np.full(1 + count, -1), np.tile(np.arange(len(self.outside_edges) - 1), count), lags])
+        is_own, fits = np.arange(len(gram)) >= size, []
+        for outside, own in product(DEPTHS, DEPTHS) if prune else [(WINDOWS, WINDOWS)]:
+            kept, weights = depth < np.where(is_own, own, outside), np.zeros(len(gram))
+            weights[kept] = solve_normal(gram[kept][:, kept], moments[kept])
+            left = max(change @ change - weights @ moments, 1e-12)
+            fits.append((len(change) * np.log(left) + kept.sum() * np.log(len(change)), weights))
+        return np.split(min(fits, key=lambda it: it[0])[1], [size])
 
 
 def _design(products: np.ndarray, whitening: np.ndarray) -> np.ndarray:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from rrl.config import EnvConfig
-from rrl.core import UserError, require
+from rrl.core import UserError, require, warn
 from rrl.data import Dataset, Spec
 from rrl.data.prepare import observation_indices
+from rrl.sim.log import Log
 from rrl.sim.plant import objective_for
 from rrl.task.roles import Roles
 
@@ -50,6 +51,9 @@ def choose_roles(dataset: Dataset, spec: Spec, env: EnvConfig) -> Roles:
     steps = np.delete(np.arange(len(frames)), episodes.first_frames + episodes.lengths)
     if (count := len(steps) - np.count_nonzero(~episodes.complete)) < MIN_STEPS:
         raise NoWorld(f"A world needs at least {MIN_STEPS} steps with a next observation, and there are {count}")
+    log = Log.of(dataset, spec)
+    if min(len(log.part(judged).steps(before=1)) for judged in (False, True)) < MIN_STEPS // 10:
+        raise NoWorld("A world needs episodes of at least two steps, in both the judge's part of the log and the rest")
     steps = steps[:: 1 + len(steps) // 200_000]
     changed = frames[steps + 1] != frames[steps]
     changes, repeated = changed.mean(0), (changed & (frames[steps] != frames[steps - 1])).mean(0)
@@ -60,6 +64,8 @@ def choose_roles(dataset: Dataset, spec: Spec, env: EnvConfig) -> Roles:
             "A world has nothing to learn here: every observation is exogenous, an actuator, or hardly changes"
         )
     inputs = tuple(entry for entry in (*declared, *held) if entry not in setpoints)
+    if env.terminal_cost is not None and not episodes.terminated.any():
+        warn("env.terminal_cost has no effect, since no episode of the log truly ends. See env.columns.terminated.")
     learns_reward = dataset.has_rewards and not objective.reward_formula
     return Roles(
         learned, inputs, declared, learns_reward, bool(episodes.terminated.any()), tuple(dict.fromkeys(setpoints))

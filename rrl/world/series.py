@@ -42,13 +42,15 @@ def affordable_edges(rows: int, columns: int) -> np.ndarray:
     return np.append(0, np.maximum(lags, np.arange(windows) + 1)).astype(int)
 
 
-def regress(inputs: np.ndarray, targets: np.ndarray, ridge: float | np.ndarray = 0) -> np.ndarray:
-    """Least squares. `ridge` is relative to each input's own size, and a tiny one always settles collinear inputs."""
-    gram = inputs.T @ inputs
-    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))[:, None]
-    moments = (inputs.T @ targets).reshape(len(gram), -1) / scale
-    weights = solve(gram / scale / scale.T + (ridge + 1e-9) * np.eye(len(gram)), moments, assume_a="pos") / scale
-    return weights.reshape(len(gram), *targets.shape[1:])
+def regress(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return solve_normal(inputs.T @ inputs, inputs.T @ targets)
+
+
+def solve_normal(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """The normal equations of least squares. A tiny ridge settles collinear inputs."""
+    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    scaled = gram / np.outer(scale, scale) + 1e-9 * np.eye(len(gram))
+    return (solve(scaled, (moments.T / scale).T, assume_a="pos").T / scale).T
 
 
 def unexplained(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -1,4 +1,5 @@
 import signal
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -10,9 +11,11 @@ from torch.testing import assert_close
 import rrl
 from helpers import SEED, assert_same_training, on_call, result_of, sending
 from logs import write_tank
+from rrl.algos.common.improver import Improver
+from rrl.core import Interrupted
 from rrl.losses import lambda_returns
 from rrl.world.identify import Identification
-from worlds import TASK, TINY, acting, first_order_log, lagged_log, loop_task
+from worlds import TASK, TINY, acting, first_order_log, lagged_log, loop_task, report_of
 
 pytestmark = pytest.mark.usefixtures("no_world_pictures")
 LEARNING = TASK | TINY | {"algo.clone_steps": 30, "train.steps": 300, "algo.actor_lr": 0.03, "algo.gamma": 0.8}
@@ -106,6 +109,28 @@ def test_a_rarely_changing_reading_in_a_formula_is_never_replayed_on_a_guess(hol
         and "obs_purity" in found["reason"]
         and result_of(run)["improvement"]["kept_clone"]
     )
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize("weight", [0, 1])
+def test_nor_is_one_that_a_learned_reward_depends_on(weight):
+    data = first_order_log(4000, lambda step, x, rng: rng.normal() - x)
+    purity = 10 * pd.Series(data["obs"]).ewm(alpha=0.01).mean().to_numpy()[::40].repeat(40)
+    table = pd.DataFrame(data).assign(obs_purity=purity, reward=weight * purity - data["action"])
+    world = rrl.fit(
+        {"env.columns.observation": ["obs*"], "world.steps": 600, "device": "cpu", "seed": SEED}, data=table
+    )
+    assert any("obs_purity, which the reward" in it for it in report_of(world)["warnings"]) == bool(weight)
+
+
+@pytest.mark.learning
+def test_weights_that_no_check_has_seen_are_never_saved(monkeypatch):
+    on_call(monkeypatch, Improver, "update", 175, sending(signal.SIGINT))
+    with pytest.raises(Interrupted):
+        rrl.train(LEARNING | {"eval.every": 200, "out": "run"}, data=lagged_log())
+    assert "between two checks" in result_of(Path("run"))["improvement"]["reason"]
+    saved, passed = (acting(it)(np.array([[0.4, 0, 0]]))[0, 0] for it in ("run/policy.pt", "run/best.pt"))
+    assert saved < 0.3 < passed
 
 
 def tripping_log():

@@ -175,6 +175,15 @@ def test_an_offset_in_the_reward_changes_no_verdict_and_min_gain_does():
     assert verdicts == [["better", "worse"], ["better", "worse"], ["no_gain", "no_gain"]]
 
 
+@pytest.mark.learning
+def test_a_saving_by_an_action_whose_effect_is_unknown_is_not_better():
+    data = lagged_log()
+    data["actions"] = np.hstack([data["actions"], np.full_like(data["actions"], 0.4)])
+    run = constant_run("thrifty", 0.34, data, **{"env.reward": "-action[1] + 0.01 * next(obs[0])"})
+    (found,) = rrl.compare(run, FAST)["policies"]
+    assert found["verdict"] != "better" and found["gain"] > 0.05 > 0.01 > found["gain_interval"][0]
+
+
 def linear_run(name, gain, data, **task):
     """A run whose policy commands -`gain` times the reading, within ±8."""
     options = {"algo": "bc", "model": "mlp", "model.head_sizes": [2], "train.steps": 1, "out": f"runs/{name}"}

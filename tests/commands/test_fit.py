@@ -10,7 +10,7 @@ STORED = Path(__file__).parents[1] / "stored" / "v1-world"
 
 
 def test_a_raw_log_gives_errors_beside_no_change_and_two_pictures(rrl_command):
-    status, out, _ = rrl_command("fit", f"env={write_tank(steps=1500)}", "out=world", "world.steps=5")
+    status, out, _ = rrl_command("fit", f"env={write_tank()}", "out=world", "world.steps=5")
     assert status == 0 and "TT-1.PV" in out and '"no change"' in out and "FV-1.OP + 10" in out
     assert {path.name for path in Path("world").glob("[!.]*")} == {
         "world.pt",

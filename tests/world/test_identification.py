@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 import rrl
 from helpers import SEED
 from rrl.benchmarks.loops import STRUCTURES
+from rrl.core import UserError
 from worlds import first_order_log, loop_task, report_of
 
 pytestmark = pytest.mark.usefixtures("no_world_pictures")
@@ -144,3 +145,23 @@ def test_many_actions_are_not_searched_for_transfer_functions():
     data = {"obs": lfilter([0, 0.1], [1, -0.9], actions + rng.normal(size=actions.shape), axis=0), "action": actions}
     effects = report_of(rrl.fit(QUICK, data=data))["effects"]
     assert all("at most 8 actions" in it["evidence"] and not it["identified"] for it in effects.values())
+
+
+def switching(step, x, rng):
+    """Proportional control, with a gain of 3 in every other spell of 300 steps, and else of 0.5."""
+    return -(3 if step // 300 % 2 else 0.5) * x
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize("baseline", ["mode == 0", None], ids=["left out of the baseline", "in the baseline"])
+def test_a_second_controller_is_no_excitation(baseline):
+    data = first_order_log(9000, switching, noise=0.3)
+    data |= {"obs": data["obs"].round(2), "mode": np.arange(9000) // 300 % 2}
+    report = report_of(rrl.fit(QUICK | {"env.baseline": baseline}, data=pd.DataFrame(data)))
+    assert "Only feedback moved" in report["effects"]["action"]["evidence"]
+
+
+def test_a_log_of_single_steps_has_no_world():
+    data = first_order_log(300, lambda step, x, rng: rng.normal())
+    with pytest.raises(UserError, match="episodes of at least two steps"):
+        rrl.fit(QUICK, data=data | {"next_obs": data["obs"] + 1, "truncated": np.ones(300, bool)})

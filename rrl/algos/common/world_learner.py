@@ -24,6 +24,10 @@ class WorldLearner(Learner[ConfigType]):
         """Called before each evaluation. It may read tensors' values, and returns the result's `improvement`."""
         raise NotImplementedError
 
+    def withdraw(self) -> dict[str, Any] | None:
+        """Called once the weights are no longer those that passed a review. It may return a new `improvement`."""
+        return None
+
     def world_state(self) -> dict[str, Any]:
         """What a checkpoint must keep besides `state_dict`."""
         raise NotImplementedError
