@@ -50,6 +50,7 @@ env:
     hold: null # for how many steps the last reading stands in for a missing one; null refuses missing cells
   period: null # resample the log to this step, such as 10min
   time_format: null # a strptime pattern, for dates that are ambiguous
+  action_shift: null # 1 if a row's action produced that row's observation; null follows the file's layout
   action_type: null # discrete or continuous, where the file is ambiguous
   d4rl_scale: null # halfcheetah, hopper or walker2d: report D4RL's normalised score
   light: false # if two observations determine the state: use a small task's memory and batch, for speed

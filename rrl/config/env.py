@@ -83,6 +83,7 @@ class EnvConfig(Section):
     missing: MissingConfig = field(default_factory=MissingConfig)
     period: Any = None
     time_format: str | None = None
+    action_shift: int | None = setting(None, at_least=0, at_most=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,6 +121,7 @@ class EnvConfig(Section):
         """The keys that are set and that apply to tables only."""
         values = {f"columns.{role}": names for role, names in self.mapping.items()}
         values |= {"ends": self.ends, "period": self.period, "time_format": self.time_format}
+        values["action_shift"] = self.action_shift or None
         values |= {f"missing.{key}": value for key, value in vars(self.missing).items()}
         return [f"env.{key}" for key, value in values.items() if value is not None]
 

@@ -15,6 +15,7 @@ from rrl.core.text import (
     BOOLEAN_WORDS,
     MISSING_WORDS,
     aligned_rows,
+    category_key,
     counted,
     format_names,
     how_process_ended,

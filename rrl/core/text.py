@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import sys
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 BOOLEAN_WORDS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
@@ -15,6 +16,11 @@ def normalize_name(name: str) -> str:
     """`Next Obs[0]` is `next_obs_0`. A leading minus sign stays, so that `-cost` never names the column `cost`."""
     sign = "-" if name.lstrip()[:1] in tuple("-~!\u2212\u2013") else ""
     return sign + re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def category_key(label: str) -> str:
+    """Texts that differ only in letter case, or in how Unicode spells a letter, are one category."""
+    return unicodedata.normalize("NFKC", label).lower()
 
 
 def suggest(word: str, choices: Iterable[str], help_command: str | None = None) -> str:

@@ -11,6 +11,7 @@ import psutil
 from rrl.core import UserError
 
 BLOCK_VALUES = 1 << 20
+BLUR = 0.005  # of a column's larger changes: the largest error that float32 may add
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -46,6 +47,23 @@ def convert_rows(array: np.ndarray, convert: Callable[[np.ndarray], np.ndarray])
 def storage_dtype(dtype: np.dtype) -> np.dtype:
     """Training uses float32 observations, so a wider float would only waste memory."""
     return np.dtype(np.float32) if dtype.kind == "f" else dtype.newbyteorder("=")
+
+
+def narrowed(rows: np.ndarray) -> np.ndarray:
+    """`rows` in their `storage_dtype`, unless it is `[N, D]` and float32 would blur some column's changes.
+
+    That is so for a meter's count or an absolute pressure, whose changes are tiny beside its level.
+    """
+    small = rows.astype(storage_dtype(rows.dtype), copy=False)
+    if rows.ndim != 2 or rows.dtype.kind != "f" or rows.itemsize <= 4:
+        return small
+    stride = 1 + len(rows) * rows.shape[1] // 50_000
+    now, later = rows[:-1:stride], rows[1::stride]
+    changes = np.abs(later - now)
+    changes = np.sort(np.where(changes > 1e-12 * np.abs(now), changes, np.inf), axis=0)  # NaN and none come last
+    counts = np.isfinite(changes).sum(0)
+    large = changes[(0.95 * counts).astype(int), range(len(counts))] if len(now) else 0  # but no jump between episodes
+    return rows.astype(np.float64, copy=False) if (np.abs(now - small[:-1:stride]) > BLUR * large).any() else small
 
 
 class GrowingArray:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rrl.core import format_names, require
+from rrl.core import category_key, format_names, require
 from rrl.core.observations import Observation, Shape, map_parts, named_parts
 from rrl.data.table_columns import TableColumns
 
@@ -149,8 +149,8 @@ class Dataset:
 def _renumbered(array: Any, columns: tuple[str, ...], own: dict[int, Any], wanted: dict[int, Any]) -> Any:
     array = array.copy() if own else array
     for entry, labels in own.items():
-        known = [label.lower() for label in wanted.get(entry, ())]
-        new = [label for label in labels if label.lower() not in known]
+        known = [category_key(label) for label in wanted.get(entry, ())]
+        new = [label for label in labels if category_key(label) not in known]
         require(not new, f"{columns[entry]} holds {format_names(new)}, which the run's own data did not.")
-        array[:, entry] = np.array([known.index(label.lower()) for label in labels])[array[:, entry].astype(int)]
+        array[:, entry] = np.array([known.index(category_key(label)) for label in labels])[array[:, entry].astype(int)]
     return array

@@ -16,6 +16,9 @@ from rrl.data.spec import Spec, channels_first
 
 PIXEL_SAMPLE = 1 << 24  # how many pixel values, from evenly spaced images, the mean and std are estimated from
 MAX_RANGES, RANGE_MARGIN = 10_000, 0.25  # a value is unlike the data beyond this share of its range
+SAMPLE, SPIKE_SHARE, SPIKE_DISTANCE = 100_000, 0.001, 2.0  # so few values, so many ranges beyond the rest, are spikes
+# A sensor that changes in this share of the steps is stuck after so many times its longest rests, and so many steps.
+MOVING_SHARE, STUCK_FACTOR, MIN_STUCK = 0.05, 3, 30
 # A gap is this share of the commands' range that holds at most this share of them, with this share on either side.
 GAP_WIDTH, GAP_SHARE, GROUP_SHARE = 0.1, 0.01, 0.05
 STRETCHES, STRETCH_STEPS = 10_000, 100  # a sample; and the horizon of the default discount
@@ -47,7 +50,7 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
 
     def visible(rows: np.ndarray, name: str) -> np.ndarray:
         stored = episodes.observations
-        if spec.one_hot_layout:
+        if spec.one_hot_layout or spec.origin:
             return np.asarray(spec.tensors(np.asarray(stored)[rows], torch.float64))
         return np.asarray(stored[name][rows] if isinstance(stored, dict) else spec.visible(stored[rows]), np.float64)
 
@@ -107,20 +110,55 @@ def _headroom(episodes: Episodes) -> float:
     return float(np.ptp(np.percentile(means, [50, 95]))) if len(means) else 0.0
 
 
+def measure_origin(episodes: Episodes, spec: Spec) -> tuple[float, ...]:
+    """`Spec.origin`: the level of each entry that lies far from zero, if the readers kept the frames in float64."""
+    if isinstance(frames := episodes.observations, dict) or frames.dtype != np.float64 or frames.ndim != 2:
+        return ()
+    sample = frames[:: 1 + len(frames) // SAMPLE]
+    level, is_far = np.median(sample, 0), np.abs(sample).min(0) > sample.std(0)
+    is_far[[*spec.actuator, *spec.table.categories]] = False
+    return tuple((level * is_far).astype(np.float32).tolist()) if is_far.any() else ()
+
+
 def measure_ranges(episodes: Episodes, spec: Spec) -> tuple[tuple[float, float, float], ...]:
-    """`Spec.ranges`, which is empty for a frame with no plain numbers or with very many."""
+    """`Spec.ranges`, which is empty for a frame with no plain numbers or with very many. Spikes do not count."""
     if not 0 < spec.state_size <= MAX_RANGES:
         return ()
     count, found = len(episodes.rewards) + len(episodes.lengths), []
     is_first = np.zeros(count, dtype=bool)
     is_first[episodes.first_frames] = True
+    sample = np.sort(_numbers(episodes, spec, slice(0, count, 1 + count * spec.state_size // (20 * SAMPLE))).numpy(), 0)
+    rare = min(3 + int(SPIKE_SHARE * len(sample)), len(sample) // 50)
+    low, high = torch.as_tensor(sample[[rare, -1 - rare]])
+    slack = (SPIKE_DISTANCE * (high - low)).where(high > low, torch.inf)
     for block in row_blocks(np.broadcast_to(0, (count, spec.state_size))):
-        rows = slice(max(block.start - 1, 0), block.stop)
-        parts = named_parts(spec.tensors(map_parts(lambda part, rows=rows: part[rows], episodes.observations)))
-        numbers = torch.cat([parts[name].reshape(rows.stop - rows.start, -1) for name in spec.vector_sizes], 1)
+        numbers = _numbers(episodes, spec, rows := slice(max(block.start - 1, 0), block.stop))
+        numbers = numbers.where((numbers >= low - slack) & (numbers <= high + slack), torch.nan)
         changes = numbers.diff(dim=0, prepend=numbers[:1]).abs() * torch.as_tensor(~is_first[rows])[:, None]
-        found.append(torch.stack([-numbers.amin(0), numbers.amax(0), changes.amax(0)], 1))
-    return tuple((-low, high, change) for low, high, change in torch.stack(found).amax(0).tolist())
+        found.append(torch.stack([-numbers, numbers, changes], -1).nan_to_num(-torch.inf).amax(0))
+    return tuple((-low, high, max(change, 0)) for low, high, change in torch.stack(found).amax(0).tolist())
+
+
+def measure_stuck_limits(episodes: Episodes, spec: Spec) -> tuple[int, ...]:
+    """`Spec.stuck_after`, for a table's columns. A set point, a category or an actuator may rest for any time."""
+    if not (spec.table.observation and 0 < spec.state_size <= MAX_RANGES):
+        return ()
+    numbers, limits = _numbers(episodes, spec, slice(-100 * SAMPLE // spec.state_size, None)).numpy(), []
+    entries = [entry for entry, _ in spec.one_hot_layout] or spec.observe or range(spec.state_size)
+    for entry, column in zip(entries, numbers.T, strict=True):
+        runs = np.sort(np.diff(np.flatnonzero(np.diff(column, prepend=np.nan, append=np.nan))))
+        moves = len(runs) > max(MOVING_SHARE * len(column), 50) and entry not in (
+            *spec.actuator,
+            *spec.table.categories,
+        )
+        limits.append(max(STUCK_FACTOR * int(runs[-3]), MIN_STUCK) if moves else 0)  # the log may hold a fault or two
+    return tuple(limits) if any(limits) else ()
+
+
+def _numbers(episodes: Episodes, spec: Spec, rows: slice) -> Tensor:
+    """`[rows, state_size]`: the frames' plain numbers."""
+    parts = named_parts(spec.tensors(map_parts(lambda part: part[rows], episodes.observations)))
+    return torch.cat([parts[name].reshape(len(parts[name]), -1) for name in spec.vector_sizes], 1)
 
 
 def measure_unseen_actions(episodes: Episodes, spec: Spec) -> tuple[tuple[int, float, float], ...]:

@@ -40,6 +40,10 @@ class Spec:
     ranges: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
     # The commands that the data never shows: an entry of the action, and an interval within ±1.
     unseen_actions: tuple[tuple[int, float, float], ...] = field(default=(), repr=False, compare=False)
+    # For each of a frame's plain numbers, after how many equal readings its sensor counts as stuck, or 0 for never.
+    stuck_after: tuple[int, ...] = field(default=(), repr=False, compare=False)
+    # Subtracted from a vector observation in float64, if float32 would blur some entry's changes. Usually empty.
+    origin: tuple[float, ...] = field(default=(), repr=False)
 
     @cached_property
     def frame_shape(self) -> Shape | dict[str, Shape]:
@@ -116,6 +120,15 @@ class Spec:
     def without_rate(self) -> "Spec":
         return replace(self, actions=replace(self.amounts, rate=()))
 
+    @cached_property
+    def after_centering(self) -> "Spec":
+        """The spec of observations that have been `centered`."""
+        typical = tuple(it - origin for it, origin in zip(self.table.typical, self.origin, strict=False))
+        return replace(self, origin=(), table=replace(self.table, typical=typical)) if self.origin else self
+
+    def centered(self, observations: Any) -> Any:
+        return observations - observations.new_tensor(self.origin) if self.origin else observations
+
     def of_entries(self, entries: Sequence[int]) -> "Spec":
         """Its `prepare` gives these entries of a vector, with categories one-hot."""
         return replace(self, observe=tuple(entries))
@@ -157,6 +170,7 @@ class Spec:
 
     def prepare(self, observations: Frames, floats: torch.dtype = torch.float32) -> Frames:
         """From raw observations to the networks' input. Training, `Policy.act` and the ONNX graph all call this."""
+        observations = self.centered(observations)
         if self.one_hot_layout and isinstance(observations, Tensor):
             entries, codes = torch.tensor(self.one_hot_layout, device=observations.device).unbind(1)
             values = observations.index_select(-1, entries).to(floats)

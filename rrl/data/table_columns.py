@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from rrl.core import BOOLEAN_WORDS, MISSING_WORDS, format_names, normalize_name
+from rrl.core import MISSING_WORDS, category_key, format_names, normalize_name
+from rrl.data.numbers import has_decimal_commas, parse_numbers, why_no_number
 from rrl.task.formulas import Entry, step_entries
 
 
@@ -26,6 +29,9 @@ class TableColumns:
     markers: tuple[str, ...] = ()  # in lower case
     typical: tuple[float, ...] = ()  # with `hold`: stands in for an entry that has had no reading yet
     period: float | None = None  # of a step, in seconds, if the log has dates or `env.period`
+    decimal_comma: bool = field(
+        default=False, compare=False
+    )  # whether the log had them, which settles a cell like 1,234
 
     def entries(self, observation_size: int, action_size: int) -> dict[str, list[Entry]]:
         """The names by which a formula reads a step's observation and action."""
@@ -34,7 +40,12 @@ class TableColumns:
 
     @cached_property
     def numeric_markers(self) -> list[float]:
-        return [number for number in map(_as_number, self.markers) if number is not None]
+        return [number for number in map(self._parse, self.markers) if number is not None and not math.isnan(number)]
+
+    @cached_property
+    def is_number(self) -> list[bool]:
+        """By entry of the observation. Markers apply only to these, since a category's index may equal one."""
+        return [entry not in self.categories for entry in range(len(self.observation))]
 
     def from_names(self, reading: Any, needed: list[int], lenient: bool) -> np.ndarray:
         """`[*batch, D]` from a dict by column name. Entries that are not `needed` may be absent, and become 0."""
@@ -62,7 +73,7 @@ class TableColumns:
             for entry in needed:
                 column = [self._number(cell, entry, lenient) for cell in cells[..., entry].ravel()]
                 numbers[..., entry] = np.reshape(column, cells.shape[:-1])
-        return self.without_markers(numbers)
+        return np.where(self.is_number, self.without_markers(numbers), numbers) if self.numeric_markers else numbers
 
     def without_markers(self, values: np.ndarray) -> np.ndarray:
         """Numeric markers become NaN. They are compared in float32, in which a file may have stored them."""
@@ -78,7 +89,7 @@ class TableColumns:
         if not self.mask or given.isdisjoint(map(normalize_name, self.mask)):
             return None
         cells = np.concatenate([_lookup(reading, name, size) for name, size in Counter(self.mask).items()], -1)
-        return np.reshape([_as_number(str(cell).strip().lower()) == 1 for cell in cells.ravel()], cells.shape)
+        return np.reshape([self._parse(str(cell)) == 1 for cell in cells.ravel()], cells.shape)
 
     def with_action_texts(self, actions: np.ndarray) -> np.ndarray:
         """`[*batch, entries]` with each category as its text, in an object array if there is any."""
@@ -90,27 +101,36 @@ class TableColumns:
         return named
 
     def _number(self, cell: Any, entry: int, lenient: bool) -> float:
-        text, labels = str(cell).strip().lower(), self.categories.get(entry)
-        if cell is None or text in (*MISSING_WORDS, "<na>", *self.markers):
+        labels, name = self.categories.get(entry), self.observation[entry]
+        if not labels and isinstance(cell, Real):
+            return float(cell)
+        text = str(cell).strip().lower()
+        if cell is None or text in (*MISSING_WORDS, "<na>") or (text in self.markers and isinstance(cell, str)):
             return math.nan
-        if labels and text in (lowered := [label.lower() for label in labels]):
-            return lowered.index(text)
+        if labels and category_key(text) in (keys := list(map(category_key, labels))):
+            return keys.index(category_key(text))
         if labels and isinstance(cell, str) and lenient:
             return -1
         if labels and isinstance(cell, str):
-            raise ValueError(f"{self.observation[entry]} is {cell!r}, but training saw only {format_names(labels)}.")
-        if (number := _as_number(text)) is None and text != "none" and not lenient:
-            raise ValueError(
-                f"{self.observation[entry]} is {cell!r}, where a number is needed. Pass None for no reading."
-            )
+            raise ValueError(f"{name} is {cell!r}, but training saw only {format_names(labels)}.")
+        if (number := self._parse(text)) is None and not lenient:
+            cause = why_no_number(text, False) or "a number is needed. Pass None for no reading"
+            raise ValueError(f"{name} is {cell!r}, but {cause}.")
         return math.nan if number is None else number
 
+    def _parse(self, text: str) -> float | None:
+        """As in training, where this cell alone shows its decimal mark, or the log's does."""
+        cells = pa.array([text])
+        values, wrong = parse_numbers(cells, has_decimal_commas(cells) or (self.decimal_comma and "." not in text))
+        return None if wrong[0] else float(values[0])
 
-def _as_number(text: str) -> float | None:
-    try:
-        return float(BOOLEAN_WORDS.get(text, text).replace(",", ".").replace("\u2212", "-"))
-    except ValueError:
-        return None
+
+def is_lost(age: Any, hold: int | None) -> Any:
+    """The rule of `env.missing.hold`, for arrays in training and for tensors at deployment.
+
+    An `age` is 1 for a fresh reading, 2 if it was held once, and 0 if the episode has had none.
+    """
+    return (age == 0) | (age > (hold or 0) + 1)
 
 
 def _lookup(reading: Mapping[Any, Any], name: str, size: int) -> np.ndarray:

@@ -6,10 +6,10 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from rrl.core.observations import map_parts, named_parts
 from rrl.data import Carry, DiscreteActions, Frames, MultiDiscreteActions, Spec
 from rrl.data.scales import RANGE_MARGIN
-from rrl.deploy.acting import act, lost_readings
+from rrl.data.table_columns import is_lost
+from rrl.deploy.acting import act_or_skip, select_rows
 from rrl.nn.encoder import HistoryEncoder
 from rrl.nn.networks import Actor, PureNetwork
 
@@ -33,16 +33,12 @@ def guarded_act(
         applied = torch.where(applied.isfinite() | ~applied.isfinite().any(-1, keepdim=True), applied, own)
     is_known = applied.isfinite().all(-1)
     carry = carry | {
-        "action": _rows(is_known, _encoded(spec, torch.where(is_known[..., None], applied, 0.0)), carry["action"])
+        "action": select_rows(is_known, _encoded(spec, torch.where(is_known[..., None], applied, 0.0)), carry["action"])
     }
-    broken = _is_unreadable(spec, observation, first) if spec.table.hold is None else first & False
-    stand_in = 0.0 if spec.table.hold is None else torch.nan  # `act` holds the last reading in place of a NaN
-    observation = map_parts(lambda part: torch.where(part.isfinite(), part, stand_in), observation)
-
-    after = act(actor, observation, carry, first, choose)
-    is_held, is_lost = first & False, broken
+    after, lost = act_or_skip(actor, observation, carry, first, choose)
+    is_held = first & False
     if "age" in after:
-        is_held, is_lost = (after["age"] > 1).any(-1), lost_readings(spec, after["age"]).any(-1)
+        is_held, lost = (after["age"] > 1).any(-1), is_lost(after["age"], spec.table.hold).any(-1)
     # After readings were held, the change spans several steps.
     steps = carry["age"].amax(-1, keepdim=True).clamp(min=1) if "age" in after else 1.0
     is_unlike = _is_unlike_data(
@@ -52,22 +48,14 @@ def guarded_act(
         code, count = cast(Tensor, observation)[..., entry], len(spec.table.categories[entry])
         is_unlike = is_unlike | (code < 0) | (code >= count) | ((code.round() - code).abs() > 0)
     if spec.limits_rate:  # with no fresh reading of the actuator, what was applied says where it stands
-        from_applied = is_known & (is_held | is_lost | (not spec.actuator))
+        from_applied = is_known & (is_held | lost | (not spec.actuator))
         after["action"] = after["action"].clamp(*spec.amounts.reach(carry["action"], from_applied))
     if spec.unseen_actions:
         is_unlike = is_unlike | (spec.is_unseen(after["action"]).sum(-1) > 0)
-    # With no rule for holding, a step with a lost reading is skipped: the memory stays, and the last action repeats.
-    skipped = carry | {"started": carry["started"] & ~first}
-    after = map_parts(lambda new, old: _rows(broken, old, new), after, skipped)
-    return after, torch.where(is_lost | is_unlike, UNLIKE_DATA, is_held.long())
-
-
-def _is_unreadable(spec: Spec, observation: Frames, first: Tensor) -> Tensor:
-    """`[*batch]`: whether an entry that the policy reads is NaN or infinite."""
-    parts = list(named_parts(spec.visible(observation)).values())
-    if spec.limits_rate and spec.actuator:
-        parts.append(cast(Tensor, observation)[..., list(spec.actuator)])
-    return torch.stack([(~part.isfinite()).reshape((*first.shape, -1)).sum(-1) for part in parts]).sum(0) > 0
+    if spec.stuck_after:
+        limits = after["still"].new_tensor([it or torch.inf for it in spec.stuck_after])
+        is_unlike = is_unlike | ((after["still"] >= limits).sum(-1) > 0)
+    return after, torch.where(lost | is_unlike, UNLIKE_DATA, is_held.long())
 
 
 def _is_unlike_data(encoder: HistoryEncoder, numbers: Tensor, change: Tensor, has_previous: Tensor) -> Tensor:
@@ -97,8 +85,3 @@ def _encoded(spec: Spec, applied: Tensor) -> Tensor:
     for place, count in zip(places[1:], actions.counts[1:], strict=True):
         joint = joint * count + place
     return joint
-
-
-def _rows(chosen: Tensor, ours: Tensor, otherwise: Tensor) -> Tensor:
-    chosen = chosen.reshape((*chosen.shape, *[1] * (ours.ndim - chosen.ndim)))
-    return (chosen & ours) | (~chosen & otherwise) if ours.dtype == torch.bool else torch.where(chosen, ours, otherwise)

@@ -5,18 +5,22 @@ import logging
 import math
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
+from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 
-from rrl.core import DivergedError
+from rrl.core import DivergedError, UserError
 from rrl.core.observations import Shape, named_parts
 from rrl.data import Carry, ContinuousActions, MultiDiscreteActions, Spec
-from rrl.deploy.acting import act
+from rrl.data.blocks import BLUR
+from rrl.deploy.acting import act_or_skip
 from rrl.deploy.guard import guarded_act
 from rrl.deploy.policy import Exploration, Policy
 from rrl.nn import deterministic_action, only_allowed
@@ -54,7 +58,10 @@ class _Step(nn.Module):
         }
         raw = dict(zip(named_parts(spec.frame_shape), parts, strict=True))
         for marker in spec.table.numeric_markers:
-            raw[""] = torch.where(raw[""] == marker, math.nan, raw[""])
+            is_marked = (raw[""].float() == marker) & torch.tensor(spec.table.is_number or True)
+            raw[""] = torch.where(is_marked, math.nan, raw[""])
+        if spec.origin:  # the port is float64, and only the offset from here fits in float32
+            raw[""] = spec.centered(raw[""]).float()
         first = first | ~state["started"]  # a carry of zeros stands for the initial carry, which need not be zero
 
         def choose(output: Tensor) -> Tensor:
@@ -65,7 +72,7 @@ class _Step(nn.Module):
                 self.network, raw.get("", raw), state, first, applied[0].reshape(rows, -1), choose
             )
             return self._decoded(state["action"]), self.flatten(state, rows), status
-        state = act(self.network, raw.get("", raw), state, first, choose)
+        state = act_or_skip(self.network, raw.get("", raw), state, first, choose)[0]
         return self._decoded(state["action"]), self.flatten(state, rows)
 
     def flatten(self, carry: Carry, rows: int) -> Tensor:
@@ -87,7 +94,9 @@ class _Step(nn.Module):
 def to_onnx(policy: Policy, about: dict[str, Any], guard: bool = False) -> onnx.ModelProto:
     """`about` goes into the file's metadata."""
     step, inputs, batch = _Step(policy).eval(), _inputs(policy), {0: torch.export.Dim("batch")}
-    observations = [torch.zeros(2, *shape) for shape in inputs.values()]
+    _require_actions_fit_float32(policy.spec)
+    floats = torch.float64 if policy.spec.origin else torch.float32
+    observations = [torch.zeros(2, *shape, dtype=floats) for shape in inputs.values()]
     applied = [torch.zeros(2, *getattr(policy.spec.actions, "shape", ()))] * guard
     masks = [torch.ones(2, len(policy.spec.table.mask), dtype=torch.bool)] if policy.spec.table.mask else []
     example = observations, torch.zeros(2, sum(step.sizes.values())), torch.zeros(2, dtype=torch.bool), applied, masks
@@ -114,9 +123,17 @@ def to_onnx(policy: Policy, about: dict[str, Any], guard: bool = False) -> onnx.
         _make_mask_optional(model, masks[0].shape[1])
     for node in model.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
+    model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import))  # so that older runtimes load it
     metadata = {"format_version": FORMAT_VERSION} | about
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model
+
+
+def _require_actions_fit_float32(spec: Spec) -> None:
+    for low, high in () if spec.discrete else zip(spec.amounts.low, spec.amounts.high, strict=True):
+        if 0 < BLUR * (high - low) < np.spacing(np.float32(max(-low, high))):
+            problem = f"The graph's float32 cannot resolve actions from {low:.10g} to {high:.10g}"
+            raise UserError(f"{problem}. Subtract their usual level in the log, or use rrl.load_policy.")
 
 
 def _make_mask_optional(model: onnx.ModelProto, size: int) -> None:
@@ -130,6 +147,13 @@ def _make_mask_optional(model: onnx.ModelProto, size: int) -> None:
     graph.node.insert(0, helper.make_node("Shape", ["first"], ["mask_batch"]))
     graph.node.insert(1, helper.make_node("Concat", ["mask_batch", "mask_size"], ["mask_shape"], axis=0))
     graph.node.insert(2, helper.make_node("Expand", ["mask", "mask_shape"], ["mask_rows"]))
+
+
+def is_guarded(path: Path) -> bool:
+    """False also if there is no such ONNX file."""
+    with suppress(OSError, DecodeError):
+        return any(port.name == "status" for port in onnx.load(path, load_external_data=False).graph.output)
+    return False
 
 
 def check_against(policy: Policy, content: bytes, guard: bool = False) -> float:
@@ -186,12 +210,13 @@ def _random_observations(step: _Step, rng: np.random.Generator) -> Iterator[dict
 
 def _raw_observation(spec: Spec, frame: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A single array around the numbers in `frame`, with hidden entries, categories and missing readings."""
-    if not (spec.observe or spec.one_hot_layout or spec.table.hold is not None):
+    if not (spec.observe or spec.one_hot_layout or spec.table.hold is not None or spec.origin):
         return frame
     raw = rng.normal(size=(CHECK_ROWS, *named_parts(spec.observation_shape)[""])).astype(np.float32)
     raw[..., [entry for entry, _ in spec.one_hot_layout] or list(spec.observe or range(raw.shape[-1]))] = frame
     for entry, labels in spec.table.categories.items():
         raw[:, entry] = rng.integers(len(labels), size=CHECK_ROWS)
+    raw = raw + np.array(spec.origin) if spec.origin else raw
     return raw if spec.table.hold is None else np.where(rng.random(raw.shape) < 0.2 / raw.shape[-1], np.nan, raw)
 
 

@@ -20,7 +20,8 @@ from rrl.config import ModelConfig
 from rrl.core import as_damaged, format_names, load_tensors, save_tensors
 from rrl.core.observations import Observation, flatten, named_parts
 from rrl.data import Carry, Spec
-from rrl.deploy.acting import act, acting_carry, lost_readings
+from rrl.data.table_columns import is_lost
+from rrl.deploy.acting import act, acting_carry
 from rrl.deploy.guard import guarded_act
 from rrl.nn import Actor, PureNetwork, deterministic_action, greedy_action, only_allowed, sample_actions
 from rrl.nn.stored_weights import require_weights_fit
@@ -111,7 +112,7 @@ class Policy:
         ]
         tensors = torch.tensor(reset), torch.tensor(np.array(numbers, np.float64).reshape(*reset.shape, entries))
         choose = partial(self._choose, how=Exploration(), allowed=allowed)
-        carry, status = guarded_act(self._actor, spec.raw_tensors(observation), carry, *tensors, choose)
+        carry, status = guarded_act(self._actor, spec.centered(spec.raw_tensors(observation)), carry, *tensors, choose)
         return spec.table.with_action_texts(spec.actions.decode(carry["action"].numpy())), carry, status.numpy()
 
     def explore(
@@ -127,8 +128,11 @@ class Policy:
             raise ValueError(f"The observation holds {fault} that would stay in the carry.{hint}")
 
         choose = partial(self._choose, how=how, allowed=allowed)
-        carry = act(self._actor, spec.raw_tensors(observation), carry, torch.tensor(reset), choose)
-        if "age" in carry and (lost := lost_readings(spec, carry["age"]).reshape(-1, len(spec.needed_entries))).any():
+        carry = act(self._actor, spec.centered(spec.raw_tensors(observation)), carry, torch.tensor(reset), choose)
+        if (
+            "age" in carry
+            and (lost := is_lost(carry["age"], spec.table.hold).reshape(-1, len(spec.needed_entries))).any()
+        ):
             names = [spec.table.observation[entry] for entry in np.compress(lost.any(0), spec.needed_entries)]
             problem = f"{format_names(names)} has had no reading within env.missing.hold={spec.table.hold} steps"
             warnings.warn(f"{problem}. Training left out such steps, so do not rely on this action.", stacklevel=3)

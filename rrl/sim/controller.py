@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rrl.core import UserError, format_names, normalize_name, require
+from rrl.core import UserError, category_key, format_names, normalize_name, require
 from rrl.core.observations import map_parts
 from rrl.data import Carry, Spec
 from rrl.nn import Actor, PureNetwork, greedy_action
@@ -78,8 +78,8 @@ class StoredController(NetworkController):
         require(len(self.actions) == task.actions.size, "The policy does not set all of the task's actions.")
         self.task_order, self.codes = sorted(range(len(self.actions)), key=self.actions.__getitem__), {}
         for entry, labels in own.table.categories.items():
-            known, theirs = [label.lower() for label in labels], table.categories.get(self.entries[entry], ())
-            codes = [known.index(label.lower()) if label.lower() in known else -1 for label in theirs]
+            known, theirs = [category_key(label) for label in labels], table.categories.get(self.entries[entry], ())
+            codes = [known.index(category_key(label)) if category_key(label) in known else -1 for label in theirs]
             self.codes[entry] = torch.tensor(codes or range(len(labels)), dtype=torch.float32, device=device)
 
     def act(
@@ -87,7 +87,7 @@ class StoredController(NetworkController):
     ) -> tuple[Tensor, Carry]:
         own, task, seen = self.spec.amounts, self.task.amounts, observations[..., self.entries]
         for entry, codes in self.codes.items():
-            seen[..., entry] = codes[seen[..., entry].long()]
+            seen[..., entry] = codes[seen[..., entry].long()].to(seen.dtype)
         applied = task.to_user_units(previous).reshape(previous.shape)[..., self.actions]
         commands, carry = super().act(seen, own.to_unit(applied), carry, first)
         return task.to_unit(own.to_user_units(commands).reshape(previous.shape)[..., self.task_order]), carry

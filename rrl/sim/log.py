@@ -30,12 +30,14 @@ class Log:
     def of(data: Dataset | Episodes, spec: Spec) -> "Log":
         episodes, baseline = (data.episodes, data.baseline) if isinstance(data, Dataset) else (data, None)
         ends, starts = episodes.last_steps + 1, episodes.first_frames
-        observations = torch.as_tensor(np.asarray(episodes.observations), dtype=torch.float32)
+        observations = torch.as_tensor(
+            np.asarray(episodes.observations), dtype=torch.float64 if spec.origin else torch.float32
+        )
         applied = spec.actions.encode(episodes.actions)
         # Nothing is known of the time before an episode, so the plant is taken to have been at rest.
         resting = applied.mean(0)
         if spec.actuator:
-            resting = spec.amounts.to_unit(observations[starts][:, list(spec.actuator)]).numpy()
+            resting = spec.amounts.to_unit(observations[starts][:, list(spec.actuator)].float()).numpy()
         baseline = np.ones(len(applied), bool) if baseline is None else baseline
         by_step = (np.insert(it, ends, 0) for it in (episodes.rewards.astype("f4"), episodes.terminated, baseline))
         last = starts + episodes.lengths - ~episodes.complete

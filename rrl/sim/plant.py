@@ -57,6 +57,8 @@ class Plant:
         places |= {entry: at for at, entry in enumerate(roles.learned)}
         places |= {entry: model.outputs + at for at, entry in enumerate(self.spec.actuator)}
         order = [places.get(entry, offset + count + entry) for entry in range(count)]
+        origin = [self.spec.origin[entry] for entry in roles.learned if self.spec.origin]
+        self._origin = torch.tensor(origin, dtype=torch.float64, device=log.first.device) if origin else None
         self._order = torch.tensor(order, device=log.first.device)
 
     def in_user_units(self, actions: Tensor) -> Tensor:
@@ -75,6 +77,7 @@ class Plant:
         """`[B, D]` in the user's units."""
         model, positions = self.model, self.in_user_units(action) if self.spec.actuator else action
         learned = torch.addcmul(model.mean[: model.outputs], readings, model.std[: model.outputs])
+        learned = learned if self._origin is None else learned + self._origin
         return torch.cat([learned, positions, logged, model.typical.expand_as(logged)], 1).index_select(1, self._order)
 
     def score(

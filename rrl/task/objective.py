@@ -26,7 +26,7 @@ class Objective:
     def rewards(self, observations: Tensor, actions: Tensor, steps: int) -> Tensor:
         """`[B, T]`."""
         assert self.reward_formula
-        return _evaluate(self.reward_formula.root, observations, actions, steps)
+        return _evaluate(self.reward_formula.root, observations, actions, steps).float()
 
     def reward_terms(self, observations: Tensor, actions: Tensor, steps: int) -> dict[str, Tensor]:
         """Each `[B, T]` term of a reward that is a sum, by its text."""
@@ -38,11 +38,11 @@ class Objective:
 
     def slack(self, observations: Tensor, actions: Tensor, steps: int) -> Tensor:
         """`[B, T, constraints]`: by how much each holds. It is negative where one is broken."""
-        found = [observations[:, -steps:, :0]]
+        found = [actions[:, -steps:, :0]]
         for formula in self.constraints.values():
             left, right = (_evaluate(side, observations, actions, steps) for side in formula.root.operands)
             found.append((left - right if formula.root.operators == (">=",) else right - left)[..., None])
-        return torch.cat(found, -1)
+        return torch.cat(found, -1).float()
 
 
 def _evaluate(root: Any, observations: Tensor, actions: Tensor, steps: int) -> Tensor:

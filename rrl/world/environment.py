@@ -40,7 +40,10 @@ class WorldEnv(gym.Env):
         self.length = min(EPISODE_STEPS, log.typical_length)
         self.starts, limits = log.steps(after=self.length), model.spec.amounts
         low, high = (np.array(bound, np.float32).reshape(limits.shape or 1) for bound in (limits.low, limits.high))
-        self.action_space, self.observation_space = gym.spaces.Box(low, high), gym.spaces.Box(*self._bounds())
+        self.action_space, self.observation_space = (
+            gym.spaces.Box(low, high),
+            gym.spaces.Box(*self._bounds(), dtype=log.observations.numpy().dtype),
+        )
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         plant, model = self.plant, self.plant.model

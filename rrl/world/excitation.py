@@ -118,7 +118,7 @@ def _left_by_changing_gains(surprises: np.ndarray, readings: np.ndarray, rows: n
     inputs = np.hstack([readings[rows - 1], readings[rows - 2]], dtype=np.float64)
     stretches = max(len(inputs) // (ROWS_EACH * inputs.shape[1]), 1)
     parts = zip(*(np.array_split(it, stretches) for it in (inputs, surprises)), strict=True)
-    return sum(np.square(unexplained(x - x.mean(0), y)).sum(0) for x, y in parts)
+    return np.sum([np.square(unexplained(x - x.mean(0), y)).sum(0) for x, y in parts], 0)
 
 
 def _setpoint_changes(

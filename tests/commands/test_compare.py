@@ -184,6 +184,19 @@ def test_a_saving_by_an_action_whose_effect_is_unknown_is_not_better():
     assert found["verdict"] != "better" and found["gain"] > 0.05 > 0.01 > found["gain_interval"][0]
 
 
+@pytest.mark.learning
+@pytest.mark.parametrize(("unit", "offset"), [(1, 123_456_789), (1e-4, 101_325), (1000, 0)])
+def test_a_columns_unit_and_offset_change_no_verdict(unit, offset):
+    data, found = lagged_log(), []
+    for scale, shift in ((1, 0), (unit, offset)):
+        own = data | {"observations": data["observations"] * np.array([scale, 1, 1]) + [shift, 0, 0]}
+        reward = {"env.reward": f"-((next(obs[0]) - {shift}) / {scale} - 1) ** 2"}
+        run = constant_run(f"{scale}-{shift}", 0.4, {key: own[key] for key in own if "next" not in key}, **reward)
+        found += rrl.compare(run, FAST)["policies"]
+    assert [it["verdict"] for it in found] == ["better"] * 2
+    assert found[1]["gain"] == pytest.approx(found[0]["gain"], rel=0.01)
+
+
 def linear_run(name, gain, data, **task):
     """A run whose policy commands -`gain` times the reading, within ±8."""
     options = {"algo": "bc", "model": "mlp", "model.head_sizes": [2], "train.steps": 1, "out": f"runs/{name}"}

@@ -19,7 +19,7 @@ from rrl.config import Config, Settings, dotted
 from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
 from rrl.core import UserError, print_note, require
-from rrl.data import Scales, Spec, measure_ranges, measure_scales, measure_unseen_actions
+from rrl.data import Scales, Spec, measure_ranges, measure_scales, measure_stuck_limits, measure_unseen_actions
 from rrl.data.prepare.infer_spec import infer_spec, require_fit
 from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, d4rl, needs_fetching
 from rrl.envs.make import simulator_kwargs
@@ -94,6 +94,7 @@ def _prepare(config: Config, typed: dict[str, Any], device: torch.device) -> tup
         if dataset:
             unseen = () if config.is_online else measure_unseen_actions(dataset.episodes, spec)
             spec = replace(spec, ranges=measure_ranges(dataset.episodes, spec), unseen_actions=unseen)
+            spec = replace(spec, stuck_after=measure_stuck_limits(dataset.episodes, spec))
         scales = measure_scales(dataset.episodes, spec) if dataset else Scales.identity(spec)
     learner_class(config.algo, spec)  # refuses the wrong kind of action
     config = config.with_values({"env.kwargs": simulator_kwargs(config.env)})

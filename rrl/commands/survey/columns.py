@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,24 +11,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rrl.config import EnvConfig
+from rrl.config.env import LONG_TABLE_ROLES
 from rrl.core import MISSING_WORDS, UserError, collect_warnings, normalize_name, warn
+from rrl.data.prepare.order import CLOCK_SHARE
 from rrl.data.prepare.table import LONG_GAP, usual_step
 from rrl.data.readers.tables.cells import (
     Column,
-    has_decimal_commas,
     holds_categories,
     is_text,
     trim_text,
+    uses_decimal_commas,
     without_markers,
 )
 from rrl.data.readers.tables.columns import index_roles
 from rrl.data.readers.tables.files import ColumnChunk, TableFile
+from rrl.data.readers.tables.long_form import QUALITY
 from rrl.data.readers.tables.read import as_user_error, as_wide, open_files
 from rrl.data.readers.tables.times import TimeReader
 
-DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{2,4}\b|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}")
+DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{2,4}(?!\d)|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}")
 CLOCK = re.compile(r"\d{1,2}:\d\d")
-LONG_NAMES = {"tag": "tag|tag_?name|name|variable|sensor|signal|point|metric|channel|key", "value": "value|val|reading"}
+LONG_NAMES = {
+    "tag": "(.*(tag|var|variable|sensor|signal|point|metric|channel|entity|item|field)_?(name|id)?|name|key)",
+    "value": "(var|tag|sensor|raw)?_?(value|val|reading|wert)",
+}
+ABOUT_READINGS = ".*(time|date|updated|changed).*|units?|uom|description|id|index|"  # in a long table
 MAX_TEXTS = 20  # a column with more different texts is free text, and no category
 
 
@@ -43,14 +49,17 @@ class _ColumnStats:
         cells = without_markers(cells, (*markers, *MISSING_WORDS))
         self.rows += len(cells)
         if self.kind == "empty" and (isinstance(cells, np.ndarray) or cells.null_count < len(cells)):
-            self.kind, self.parser.decimal_comma = _kind(cells), has_decimal_commas(cells)
+            self.kind, self.parser.decimal_comma = _kind(cells), uses_decimal_commas(cells)
         if self.kind == "number":
-            with suppress(UserError), collect_warnings():  # words among the numbers are then counted as missing
-                values = self.parser.numbers(cells).reshape(len(cells), -1)
-                finite = values[np.isfinite(values)].astype(float)
-                self.missing += int(np.count_nonzero(~np.isfinite(values).all(1)))
-                self.low, self.high = finite.min(initial=self.low), finite.max(initial=self.high)
-                return
+            try:
+                with collect_warnings():  # words among the numbers are then counted as missing
+                    values = self.parser.numbers(cells).reshape(len(cells), -1)
+                    finite = values[np.isfinite(values)].astype(float)
+                    self.missing += int(np.count_nonzero(~np.isfinite(values).all(1)))
+                    self.low, self.high = finite.min(initial=self.low), finite.max(initial=self.high)
+                    return
+            except UserError as error:
+                warn(str(error).removeprefix(", "))
             self.kind = "other"
         self.missing += getattr(cells, "null_count", 0)
         if self.kind == "category":
@@ -78,21 +87,19 @@ def _kind(cells: Any) -> str:
 
 def survey_columns(path: Path, env: EnvConfig) -> dict[str, Any]:
     """`rows`; `table`, each column's kind, range and missing share; `time`; and for a long table its `long` columns."""
-    files, long = open_files(path, env.mapping), dict[str, Any]()
-    columns = _describe_columns(files, env)
-    names = list(columns)
-    time = index_roles(names, env.mapping, str(path))["time"][:2]
-    if env.mapping.get("time") is None:
-        by_kind = {
-            kind: [name for name in names if columns[name]["kind"] == kind][:1] for kind in ("time", "date", "clock")
-        }
-        time = by_kind["time"] or by_kind["date"] + by_kind["clock"] or time[:1]
-    for role, words in LONG_NAMES.items():
-        long[role] = env.mapping.get(role) or next(
-            (it for it in names if re.fullmatch(words, normalize_name(it))), None
-        )
-    if not (time and all(long.values()) and (env.mapping.get("tag") or columns[long["tag"]]["kind"] != "number")):
-        return {"table": columns, "time": _describe_time(files, time, env), "long": None}
+    files, env = open_files(path, env)
+    columns, mapping = _describe_columns(files, env), env.mapping
+    time = index_roles(list(columns), mapping, str(path))["time"][:2]
+    if mapping.get("time") is None:
+        first = {kind: [it for it in columns if columns[it]["kind"] == kind][:1] for kind in ("time", "date", "clock")}
+        time = first["time"] or first["date"] + first["clock"] or time[:1]
+    steps = _describe_time(files, time, env)
+    if time == ["T"] and steps and steps.get("steps_back", 0) > CLOCK_SHARE * columns["T"]["rows"]:  # a temperature
+        return {"table": columns, "time": None, "long": None}
+    long = {role: mapping[role] for role in LONG_TABLE_ROLES if role in mapping} or _long_columns(columns, time)
+    if not (time and long):
+        return {"table": columns, "time": steps, "long": None}
+    is_implied = "tag" in next(iter(files.values())).columns
     files, _, wide = as_wide(path, files, replace(env, columns=env.mapping | long | {"time": time}))
     chunk = next(files[path].read(files[path].names))  # a long table can be read only once
     files = {path: files[path]._replace(read=lambda used: iter([{name: chunk[name] for name in used}]))}
@@ -105,7 +112,26 @@ def survey_columns(path: Path, env: EnvConfig) -> dict[str, Any]:
         if name != time[0]
     ]
     steps = _describe_time(files, time[:1], wide, float(np.median([it for it in own if it] or [0])))
-    return {"table": _describe_columns(files, env), "time": steps and steps | {"columns": time}, "long": long}
+    return {
+        "table": _describe_columns(files, env),
+        "time": steps and steps | {"columns": time},
+        "long": None if is_implied else long,
+    }
+
+
+def _long_columns(columns: dict[str, dict[str, Any]], time: list[str]) -> dict[str, str]:
+    """The tag and the value, by their names, or because the table has no other column that varies."""
+    others = {name: normalize_name(name) for name in columns if name not in time and columns[name]["kind"] != "empty"}
+    others = {name: key for name, key in others.items() if not re.fullmatch(f"{QUALITY}|{ABOUT_READINGS}", key)}
+    texts = [
+        name
+        for name in others
+        if len(columns[name].get("values", "..")) > 1 and columns[name]["kind"] in ("category", "text")
+    ]
+    named = {role: [it for it in others if re.fullmatch(words, others[it])] for role, words in LONG_NAMES.items()}
+    tags = [it for it in named["tag"] if it in texts] or texts * (len(others) == 2)
+    values = named["value"] or [it for it in others if it not in tags[:1]] * (len(others) == 2)
+    return {"tag": tags[0], "value": values[0]} if tags and values and tags[0] != values[0] else {}
 
 
 def _chunks(files: dict[Path, TableFile], names: list[str] | None = None) -> Iterator[tuple[Path, int, ColumnChunk]]:
@@ -113,7 +139,7 @@ def _chunks(files: dict[Path, TableFile], names: list[str] | None = None) -> Ite
         used, row = [name for name in dict.fromkeys(names or file.names) if name and name in file.names], file.first_row
         with as_user_error(path):
             for chunk in file.read(used) if used else ():
-                yield path, row, chunk
+                yield path, row, {name: chunk[name] for name in used}
                 row += len(chunk[used[0]])
 
 
@@ -138,7 +164,7 @@ def _describe_time(
     reader, parts = TimeReader(env.time_format), []
     try:
         for path, row, chunk in _chunks(files, names):
-            columns = [Column(str(path), name, has_decimal_commas(cells), row) for name, cells in chunk.items()]
+            columns = [Column(str(path), name, uses_decimal_commas(cells), row) for name, cells in chunk.items()]
             parts.append(reader.read(columns, list(chunk.values())))
         times = reader.finish(np.concatenate(parts))
     except ValueError as error:

@@ -28,7 +28,10 @@ def _quoted(value: Any) -> str:
 def draft_task(dataset: str, survey: dict[str, Any]) -> str:
     columns, time = survey["table"], survey["time"]
     known = conventional_roles(list(columns))
-    taken = {*(time["columns"] if time else ()), *(it for role in known if role != "observation" for it in known[role])}
+    taken = {
+        *(time["columns"] if time else ()),
+        *(it for role in known if role not in ("observation", "time") for it in known[role]),
+    }
     numbers = [name for name, it in columns.items() if it.get("min") != it.get("max") and name not in taken]
     guesses = (
         [it for it in numbers if re.search(f"(^|_)({words})(_|$)", normalize_name(it))] for words in ACTION_WORDS

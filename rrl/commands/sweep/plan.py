@@ -45,7 +45,7 @@ ADDED_KEYS: tuple[str, ...] = (
     "train.augment",
 )
 ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value", "world.")
-ADDED_KEYS += ("env.setpoints", "env.terminal_cost", "env.min_gain", "model.incremental")
+ADDED_KEYS += ("env.setpoints", "env.terminal_cost", "env.min_gain", "model.incremental", "env.action_shift")
 # Run folders before version 4 had these, the last in two HalfCheetah presets only.
 EARLIER_DEFAULTS = {"algo.gamma": 0.99, "algo.num_repeat_actions": 10, "env.light": True}
 

@@ -1,5 +1,6 @@
 """From rows to episodes, and from episodes and simulators to a `Spec`."""
 
+from rrl.data.prepare.alignment import check_alignment
 from rrl.data.prepare.ends import to_episodes
 from rrl.data.prepare.formulas import FormulaColumn, simulator_reward, with_formulas
 from rrl.data.prepare.infer_actions import choices_of

@@ -1,16 +1,17 @@
 """Turns a table's rows into episodes: finds their ends, and tells termination from truncation."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rrl.config import EnvConfig
 from rrl.core import UserError, require, warn
+from rrl.core.observations import map_parts
 from rrl.data import Episodes
 from rrl.data.prepare.missing import count_missing, hold_readings, refuse_missing
 from rrl.data.prepare.order import order_rows
-from rrl.data.prepare.resample import require_seconds, resample
+from rrl.data.prepare.resample import in_seconds, resample
 from rrl.data.prepare.rows import NO_TIME_LIMIT, Rows, episode_end_warnings, find_episodes
 from rrl.data.prepare.table import END_FLAGS, RowTable, usual_step
 
@@ -35,18 +36,22 @@ class _LazyRows:
         return self.array[self.rows[rows]]
 
 
+def _lazy(frames: Any, rows: np.ndarray) -> Any:
+    return map_parts(lambda part: _LazyRows(part, rows), frames)
+
+
 def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> TableEpisodes:
     """The returned row numbers are those of `table` afterwards, when it is sorted and has lost its observations."""
     notes: list[str] = []
     if "time" in table.arrays and not table.dated:
-        require_seconds(env, table.names["time"][0], table.arrays["time"])
+        table.arrays["time"] = in_seconds(env, table.names["time"][0], table.arrays["time"])
     order_rows(table, period := env.period_seconds, notes)
     if period:
-        resample(table, period, env.missing.hold is None, notes)
+        resample(table, period, env.missing.hold is None, bool(env.action_shift), notes)
     times = table.arrays.pop("time", None)
     period = period or (usual_step(np.diff(times)) if times is not None and table.dated else None)
     del times
-    table.arrays["blank"] = _blank_rows(table, has_gaps=env.missing.hold is not None)
+    table.arrays["blank"] = _first_rows(table) if env.action_shift else _blank_rows(table, env.missing.hold is not None)
     if (missing := count_missing(table)) and env.missing.hold is not None:
         hold_readings(table, env.missing.hold, notes)
     elif missing:
@@ -55,17 +60,14 @@ def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> Tabl
     arrays, breaks, cuts = table.arrays, table.arrays.get("break"), table.arrays["cut"]
     if "start" in arrays:
         breaks = np.append(arrays["start"][1:], True) | table.any_of("break")
-    frames, successors, blank = arrays.pop("observation"), arrays.pop("next_observation", None), arrays["blank"]
+    frames, successors, blank = table.pop_frames("observation"), table.pop_frames("next_observation"), arrays["blank"]
     steps = frame_rows = np.arange(len(table), dtype=np.min_scalar_type(-2 * len(table)))
-    next_frames, final_rows = None if successors is None else _LazyRows(successors, steps), None
+    next_frames, final_rows = None if successors is None else _lazy(successors, steps), None
     if blank.any():
         steps, frame_rows, final_rows, breaks, cuts = _steps_between_blank_rows(table, breaks, notes)
-        next_frames = _LazyRows(frames, np.where(final_rows < 0, frame_rows, final_rows))
-    columns = {
-        role: arrays[role][steps] if blank.any() else arrays[role]
-        for role in ("action", "reward", *END_FLAGS)
-        if role in arrays
-    }
+        next_frames = _lazy(frames, np.where(final_rows < 0, frame_rows, final_rows))
+    taken = steps if blank.any() else slice(None)
+    columns = {role: arrays[role][taken] for role in ("action", "reward", *END_FLAGS) if role in arrays}
 
     all_false = np.zeros(len(steps), dtype=bool)
     terminated, truncated, done = (columns.get(role) for role in ("terminated", "truncated", "done"))
@@ -78,7 +80,7 @@ def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> Tabl
         terminated = done & ~(all_false if truncated is None else truncated)
     rewards = columns.get("reward", all_false.astype(np.float32))
     flags = all_false if terminated is None else terminated, truncated, columns.get("end")
-    rows = Rows(_LazyRows(frames, frame_rows), columns["action"], rewards, *flags, next_frames, breaks, cuts)
+    rows = Rows(_lazy(frames, frame_rows), columns["action"], rewards, *flags, next_frames, breaks, cuts)
     require(len(steps), f"{table.files[0]} has no row with an action and all its readings.")
     episodes = find_episodes(rows, time_limit, notes)
     if "time" in table.names:  # its times show that it is one stretch
@@ -96,10 +98,16 @@ def to_episodes(table: RowTable, env: EnvConfig, time_limit: int | None) -> Tabl
 def _refuse_ends(table: RowTable) -> None:
     problem = "This data says how its episodes end, so env.ends does not apply. Leave it out."
     if columns := table.names.get("terminated"):
-        problem += (
-            f" If the column {columns[0]} marks time limits and not true ends, set env.columns.truncated={columns[0]}."
-        )
+        problem += f" If {columns[0]} marks time limits and not true ends, set env.columns.truncated={columns[0]}."
     raise UserError(problem)
+
+
+def _first_rows(table: RowTable) -> np.ndarray:
+    """`[N]`. Under `env.action_shift`, they hold an episode's first observation, and no step."""
+    require("next_observation" not in table.arrays, "env.action_shift does not apply to a log with next observations.")
+    first = np.roll(table.any_of("break", "cut", *END_FLAGS), 1) | table.any_of("start")
+    first[0] = True
+    return first
 
 
 def _blank_rows(table: RowTable, has_gaps: bool) -> np.ndarray:
@@ -135,9 +143,7 @@ def _steps_between_blank_rows(table: RowTable, breaks: np.ndarray | None, notes:
     is_last[-1] = True
     if leading:
         blank = blank | np.roll(cuts, 1)  # the observation that its action was taken on is lost
-        notes.append(
-            "Each episode starts with a row that has no action, so a row's action and reward lead TO its observation."
-        )
+        notes.append("A row's action and reward lead TO its observation, so each episode's first row has none.")
     else:
         unused = "reward" in arrays and bool(np.nan_to_num(arrays["reward"][blank]).any())
         found = f"{np.count_nonzero(blank):,} rows with no action are their episodes' final observations."

@@ -21,6 +21,7 @@ from rrl.data import (
     Spec,
     TableColumns,
     logged_moves,
+    measure_origin,
 )
 from rrl.data.prepare.infer_actions import MAX_LABELS, choices_of, infer_actions, require_mostly_within, valid_actions
 from rrl.data.readers.tables.columns import matching_columns
@@ -50,6 +51,7 @@ def infer_spec(dataset: Dataset | None, env: gym.Env | None, config: EnvConfig) 
         _require_known_labels(spec, dataset)
         _require_masks_fit(spec, dataset)
         _check_rate(spec, dataset)
+        spec = replace(spec, origin=measure_origin(dataset.episodes, spec))
     return spec
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from rrl.core import format_names, refuse_or_warn, require
 from rrl.data.prepare.table import RowTable, has_nan
 from rrl.data.readers.checks import with_placeholders
+from rrl.data.table_columns import is_lost
 
 BLANK_RULE = "A row with no action must be its episode's last, or the first of every episode."
 
@@ -51,7 +52,7 @@ def hold_readings(table: RowTable, hold: int, notes: list[str]) -> None:
     usable, filled = np.ones(len(table), dtype=bool), np.zeros(len(table), dtype=bool)
     for name, _, values, lacking in _gaps(table, [*table.readings, "reward"]):
         source = np.maximum.accumulate(np.where(np.isnan(values), -1, index))
-        held = lacking & (source >= first_row) & (index - source <= hold) & (name != "reward")
+        held = lacking & ~is_lost((index - source + 1) * (source >= first_row), hold) & (name != "reward")
         values[held] = values[source[held]]
         usable &= held | ~lacking
         filled |= held
@@ -64,8 +65,6 @@ def hold_readings(table: RowTable, hold: int, notes: list[str]) -> None:
     problem = f"No row has a reading of every column within env.missing.hold={hold} steps"
     require((usable & ~blank).any(), f"{problem}. Raise it, or leave out the columns with few readings.")
     arrays["cut"] |= (cuts := usable & ~np.roll(usable, -1) & ~last)
-    dropped = (
-        f"{np.count_nonzero(~usable):,} rows are left out, where a reading is missing for longer than env.missing.hold"
-    )
+    dropped = f"{np.count_nonzero(~usable):,} rows are left out, where a reading is missing beyond env.missing.hold"
     notes.append(f"{dropped}. That cuts {np.count_nonzero(cuts):,} episodes.")
     table.take(usable)

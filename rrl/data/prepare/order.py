@@ -91,20 +91,16 @@ def _sort_by_time(
         notes.append(f"{count:,} episodes end where the time column starts over.")
         return order
     within_files = np.count_nonzero(back & (np.diff(arrays["file"][order]) == 0))
-    if count <= max(1, CLOCK_SHARE * len(time)) and (
-        repeats or (within_files and _clock_is_wrong(table, order, by_time, ends))
-    ):
-        first = table.place(order[1:][back.argmax()])
-        notes.append(
-            f"The clock steps back or wraps around {count:,} times, first at {first}. The file's order is kept."
-        )
+    is_rare = count <= max(1, CLOCK_SHARE * len(time))
+    if is_rare and (repeats or (within_files and _clock_is_wrong(table, order, by_time, ends))):
+        found = f"{count:,} times, first at {table.place(order[1:][back.argmax()])}"
+        notes.append(f"The clock steps back or wraps around {found}. The file's order is kept.")
         return order
-    require(
-        not repeats, f"The time column repeats values and also runs backwards, so the rows' order is unclear. {REMEDY}"
-    )
+    require(not repeats, f"The time column repeats values and also runs backwards, so the order is unclear. {REMEDY}")
     roughness = [_changes(arrays["observation"], it).clip(max=3).mean() for it in (by_time, order)]
     problem = "The observations are in the file's order, and not in that of the time column"
-    require(roughness[0] <= 2 * roughness[1], f"{problem}. {REMEDY}")
+    is_temperature = table.names["time"] == ["T"] and (time % 1).any()
+    require(roughness[0] <= 2 * roughness[1] and not is_temperature, f"{problem}. {REMEDY}")
     notes.append("The rows are sorted by the time column.")
     return by_time
 
@@ -118,9 +114,7 @@ def _clock_is_wrong(table: RowTable, order: np.ndarray, by_time: np.ndarray, end
     successor[order] = np.roll(order, -1)
     separated = np.count_nonzero((successor[by_time[:-1]] != by_time[1:]) & inner)
     if separated > 3 * steps_back:  # sorting would interleave two stretches
-        return bool(
-            np.count_nonzero(as_sorted < 0.75 * step) > np.count_nonzero((as_written > 0) & (as_written < 0.75 * step))
-        )
+        return bool((as_sorted < 0.75 * step).sum() > ((as_written > 0) & (as_written < 0.75 * step)).sum())
     # A counter that wraps around leaves a hole in the sorted times. Dates do not wrap.
     holes = [np.count_nonzero(gaps > LONG_GAP * step) for gaps in (as_sorted, as_written)]
     return not table.dated and bool(holes[0] > holes[1])
@@ -152,17 +146,14 @@ def _cut_at_holes(table: RowTable, ends: np.ndarray, period: float | None, notes
         first = table.place(int(cuts.argmax()))
         notes.append(f"Episodes are cut at {count:,} holes of more than {LONG_GAP} steps, the first after {first}.")
     if not period and (short := np.count_nonzero(inner & ~cuts[:-1] & (gaps > 1.5 * step))):
-        notes.append(
-            f"The time column skips ahead by up to {LONG_GAP} steps {short:,} times. env.period fills such holes."
-        )
+        notes.append(f"The time column skips ahead by up to {LONG_GAP} steps {short:,} times. env.period fills those.")
     if len(back := np.flatnonzero(inner & (gaps < 0))):
         observations, every = table.arrays["observation"], np.arange(len(time))
         usual = np.quantile(_changes(observations, every), 0.95, axis=0)
         jumps = _changes(observations, every, back)[:, usual > 0] > JUMP_FACTOR * usual[usual > 0]
         cuts[back] = 2 * jumps.sum(1) > jumps.shape[1]
-        notes += [
-            f"Episodes are cut at {cuts[back].sum():,} steps of the clock, where the observations jump too."
-        ] * int(cuts[back].any())
+        if count := np.count_nonzero(cuts[back]):
+            notes.append(f"Episodes are cut at {count:,} steps of the clock, where the observations jump too.")
         table.arrays["time"] = time + np.cumsum(np.append(0, np.where(inner & (gaps < 0), step - gaps, 0)))
     return cuts
 

@@ -6,7 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from rrl.core.observations import map_parts, named_parts
-from rrl.data import Episodes, Table, row_blocks, storage_dtype
+from rrl.data import Episodes, Table, narrowed, row_blocks, storage_dtype
+from rrl.data.prepare.table import differ
 
 RowSources: TypeAlias = Table | dict[str, Table]
 NO_TIME_LIMIT = "No row is marked as a time limit"
@@ -58,11 +59,12 @@ def find_episodes(rows: Rows, time_limit: int | None, notes: list[str]) -> Episo
 
 def _insert_finals(part: Table, finals: Table, ends: np.ndarray) -> np.ndarray:
     """`[N+E, ...]`: the rows of `part`, with the matching row of `finals` inserted after each episode's end."""
-    frames = np.empty((len(ends) + np.count_nonzero(ends), *part.shape[1:]), storage_dtype(part.dtype))
+    frames = np.zeros((len(ends) + np.count_nonzero(ends), *part.shape[1:]), storage_dtype(part.dtype))
     filled = 0
     for rows in row_blocks(part):
         block, last = part[rows], np.flatnonzero(ends[rows])
         block = np.insert(block, last + 1, (block if finals is part else finals[rows])[last], axis=0)
+        frames = frames.astype(np.result_type(frames, narrowed(block)), copy=False)
         frames[filled : filled + len(block)] = block
         filled += len(block)
     return frames
@@ -114,12 +116,8 @@ def _end_at_breaks(ends: np.ndarray, observations: RowSources, successors: RowSo
     for name, part in named_parts(observations).items():
         for rows in row_blocks(part):
             block = slice(max(rows.start - 1, 0), rows.stop - 1)
-            if block.start == block.stop:
-                continue
-            following = part[block.start + 1 : rows.stop]
-            # The tolerance covers one of the two arrays having been stored as float32.
-            same = np.isclose(named_parts(successors)[name][block], following, rtol=2e-7, atol=0)
-            breaks[block] |= ~same.reshape(len(following), -1).all(1)
+            if block.start < block.stop:
+                breaks[block] |= differ(named_parts(successors)[name][block], part[block.start + 1 : rows.stop])
     if unflagged := np.count_nonzero(breaks & ~ends):
         notes.append(f"{unflagged:,} episodes end with no flag, where next_observations differs from the next row.")
     if 2 * unflagged > len(ends):

@@ -1,10 +1,11 @@
 """`RowTable`, a table's numbers on their way from a file to episodes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from rrl.data import row_blocks
+from rrl.data import narrowed, row_blocks
 
 END_FLAGS = ("terminated", "truncated", "done", "end")
 FLAGS = (*END_FLAGS, "start")
@@ -41,11 +42,19 @@ class RowTable:
         for name in self.arrays:
             self.arrays[name] = self.arrays[name][rows]
 
+    def pop_frames(self, role: str) -> Any:
+        """The `role`'s array, or None. If images lie beside it, as `ROLE:NUMBER`, it is a dict by column name."""
+        joined, names = self.arrays.pop(role, None), self.names["observation"]
+        images = [key for key in self.arrays if key.startswith(f"{role}:")]
+        if joined is None or not images:
+            return joined
+        parts = {self.names[key.removeprefix("next_")][0]: self.arrays.pop(key) for key in images}
+        return parts | {it: joined[:, names.index(it) :][:, : names.count(it)] for it in dict.fromkeys(names)}
+
     def any_of(self, *names: str) -> np.ndarray:
         """`[N]`: whether any of these flags is set, of those that the table has."""
-        return np.logical_or.reduce(
-            [np.zeros(len(self), bool), *(self.arrays[it] for it in names if it in self.arrays)]
-        )
+        flags = (self.arrays[it] for it in names if it in self.arrays)
+        return np.logical_or.reduce([np.zeros(len(self), bool), *flags])
 
     def last_rows(self) -> np.ndarray:
         """`[N]`: the rows after which the next row may belong to another episode."""
@@ -53,15 +62,20 @@ class RowTable:
         last[-1] = True
         if (successors := self.arrays.get("next_observation")) is not None:
             for rows in row_blocks(successors[:-1]):
-                following = self.arrays["observation"][1:][rows].astype(float)
-                differs = np.abs(successors[:-1][rows] - following) > 2e-7 * np.abs(following)  # false for NaN
-                last[rows] |= differs.reshape(len(differs), -1).any(1)
+                last[rows] |= differ(successors[:-1][rows], self.arrays["observation"][1:][rows])
         return last
 
     def is_empty(self, name: str) -> np.ndarray:
         """`[N]`: the rows in which all of this array's entries are missing."""
         array = self.arrays[name]
         return np.isnan(array).reshape(len(array), -1).all(1) if has_nan(array) else np.zeros(len(array), dtype=bool)
+
+
+def differ(successors: np.ndarray, following: np.ndarray) -> np.ndarray:
+    """`[N]`, and false for NaN. One of the two may have been rounded to float32, unless that would blur them."""
+    tolerance = 1e-12 if narrowed(following).dtype == np.float64 else 2e-7
+    differs = np.abs(successors - following.astype(float)) > tolerance * np.abs(following, dtype=float)
+    return differs.reshape(len(differs), -1).any(1)
 
 
 def has_nan(array: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from rrl.core import require, sha256
 from rrl.core.observations import map_parts
 from rrl.data import Dataset, Episodes, GrowingArray, require_memory, storage_dtype
 from rrl.data.readers import checks
-from rrl.data.readers.tables.binary_formats import read_array
+from rrl.data.readers.tables.arrays import read_array
 from rrl.data.readers.tables.read import as_user_error
 
 

@@ -12,7 +12,7 @@ from rrl.core.observations import flatten, map_parts, named_parts
 from rrl.data import BLOCK_VALUES, Dataset, require_memory, storage_dtype
 from rrl.data.prepare import Rows, RowSources, episode_end_warnings, find_episodes
 from rrl.data.readers import checks
-from rrl.data.readers.tables.binary_formats import read_array
+from rrl.data.readers.tables.arrays import read_array
 from rrl.data.readers.tables.read import as_user_error
 
 REQUIRED = ("observations", "actions", "rewards", "terminals")
@@ -36,13 +36,9 @@ def hdf5_layout(path: Path) -> str:
     with as_user_error(path), h5py.File(path, "r") as file:
         names = {key.strip().lower() for key in file}
         grouped = isinstance(file.get("observations"), h5py.Group)
-    return (
-        "d3rlpy"
-        if "num_episodes" in names and "actions_0" in names
-        else "d4rl"
-        if grouped or names >= set(REQUIRED)
-        else "table"
-    )
+    if "num_episodes" in names and "actions_0" in names:
+        return "d3rlpy"
+    return "d4rl" if grouped or (names >= set(REQUIRED) and not names & {"masks", "step_type"}) else "table"
 
 
 def read_hdf5(path: Path, time_limit: int | None = None) -> Dataset:

@@ -14,28 +14,32 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from rrl.core import UserError, atomic_write, first_line, require
-from rrl.data.readers.tables.files import TableFile, as_column, flatten_structs
+from rrl.data.readers.tables.arrays import table_of
+from rrl.data.readers.tables.files import CLAIMS, TableFile
+from rrl.data.readers.tables.parquet_file import decoded, flatten_structs
 from rrl.registry import READERS
 
 SAVED_NAME = re.compile(r"data-[0-9a-f]{10}\.(npz|parquet)")  # of the files that `saved_data` writes
 
 
-def register_reader(extension: str, read: Callable[[Path], Any]) -> None:
-    """Make `env.dataset` accept files that end in `extension`.
+def register_reader(extension: str, read: Callable[[Path], Any], claims: Callable[[Path], bool] | None = None) -> None:
+    """Make `env.dataset` accept files that end in `extension`, or those of them that `claims` is true of.
 
     `read` takes the path, and returns a dict of arrays or a data frame with one row for each step. rrl then finds
-    the columns' roles and the episodes as it does for a CSV file.
+    the columns' roles and the episodes as it does for a CSV file. With `claims`, the suffix may be one that rrl knows.
     """
 
     def open_table(path: Path, mapping: Mapping[str, Any]) -> TableFile:
         if isinstance(data := read(path), Mapping):
-            columns = {name: as_column(array) for name, array in as_arrays(data, str(path)).items()}
-        else:
-            table = flatten_structs(as_arrow_table(data, f"What the reader of {path} returned"))
-            columns = {name: table[name].combine_chunks() for name in table.column_names}
-        return TableFile(list(columns), 0, 0, lambda used: iter([{name: columns[name] for name in used}]))
+            return table_of(path, as_arrays(data, str(path)), mapping)
+        table = flatten_structs(as_arrow_table(data, f"What the reader of {path} returned"))
+        return TableFile(table.column_names, 0, 0, lambda used: iter([decoded(table.select(used), path, len(table))]))
 
-    READERS.add(extension.lstrip(".").lower(), open_table, read.__module__)
+    suffix = extension.lstrip(".").lower()
+    if claims:
+        CLAIMS[suffix, read.__module__] = claims, open_table
+    if not (claims and suffix in READERS.entries):
+        READERS.add(suffix, open_table, read.__module__)
 
 
 def as_arrays(data: Mapping[Any, Any], source: str) -> dict[str, np.ndarray]:

@@ -10,11 +10,11 @@ from minari.storage import get_dataset_path
 from rrl.config import EnvConfig
 from rrl.core import UserError, require, suggest
 from rrl.data import Dataset
-from rrl.data.prepare import with_formulas
+from rrl.data.prepare import check_alignment, with_formulas
 from rrl.data.readers.d3rlpy_dump import read_d3rlpy_dump
 from rrl.data.readers.hdf5 import hdf5_layout, is_complete_hdf5, read_hdf5
 from rrl.data.readers.minari_set import METADATA, data_folder, read_minari
-from rrl.data.readers.tables.files import is_pattern, table_files
+from rrl.data.readers.tables.files import claiming_reader, is_pattern, table_files
 from rrl.data.readers.tables.read import read_table
 from rrl.data.sources import d4rl
 from rrl.data.sources.generate import BUILDING_LOGS, building_log
@@ -42,7 +42,10 @@ def load_dataset(name: str, time_limit: int | None = None, env: EnvConfig | None
         raise UserError(
             f"{env.table_keys[0]} is for CSV, Parquet and NPZ files and other tables, not {name}. Leave it out."
         )
-    return with_formulas(_read_episodes(name, time_limit), env)
+    dataset = _read_episodes(name, time_limit)
+    if Path(name).is_file():  # the published sets are aligned
+        check_alignment(dataset, env)
+    return with_formulas(dataset, env)
 
 
 def require_present(name: str) -> None:
@@ -75,7 +78,7 @@ def is_table(name: str, env: EnvConfig | None = None) -> bool:
     path = Path(absolute_name(name))
     if not path.is_absolute() or data_folder(path):
         return name in BUILDING_LOGS
-    if _is_hdf5(path):
+    if _is_hdf5(path) and not claiming_reader(path):
         return hdf5_layout(path) in ("table", "d4rl" if env and env.table_keys else "table")
     return bool(table_files(path)) and not (path.is_dir() and _inner_minari_set(path))
 
@@ -105,6 +108,6 @@ def _read_episodes(name: str, time_limit: int | None) -> Dataset:
         )
         raise UserError(f"{path} is a folder with no tables and no data/{METADATA}. {hint}")
     if not _is_hdf5(path):
-        problem = f"{path} is not HDF5, and its name does not end in .csv, .xlsx, .jsonl, .parquet or .npz"
+        problem = f"{path} is not HDF5, and its name does not end in .csv, .xlsx, .jsonl, .parquet, .mat or .npz"
         raise UserError(f"{problem}. Save it as one of those, or load a plug-in that reads it: plugins=[MODULE].")
     return read_d3rlpy_dump(path) if hdf5_layout(path) == "d3rlpy" else read_hdf5(path, time_limit)

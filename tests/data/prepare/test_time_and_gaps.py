@@ -86,9 +86,9 @@ def test_resampling_equals_a_plain_loop_and_never_looks_ahead(seed, form):
     assert_rows(read(write_csv(table), hold=hold, period="1min", columns=columns), expected)
 
 
-def test_resampling_sums_the_rewards_that_follow_a_step_and_fills_short_holes():
+def test_resampling_sums_the_rewards_from_a_steps_own_row_on_and_fills_short_holes():
     found = read_text("time,obs,action,reward / 0,1,.5,1 / 4,2,.5,2 / 10,3,.5,4 / 15,4,.5,8 / 40,5,.5,16", period=10)
-    assert by_episode(found) == [[1, 3, 4, 4, 5]] and found.episodes.rewards.tolist() == [3, 12, 0, 0, 16]
+    assert by_episode(found) == [[1, 3, 4, 4, 5]] and found.episodes.rewards.tolist() == [3, 4, 8, 0, 16]
 
 
 def test_a_long_hole_cuts_and_is_never_a_true_end_and_short_ones_are_counted():

@@ -319,6 +319,10 @@ def test_the_conventions_of_other_libraries():
 def test_labels_that_may_be_typos_are_pointed_out(capsys):
     text("obs,action / 1,open / 1,Open. / 1,shut / 1,#REF!")
     assert "a separate action: #REF!, Open., open." in capsys.readouterr().err
+    assert text("obs,action / grün,.5 / gru\u0308n,.5 / rot,.5 / rot.,.5").table.categories == {
+        0: ("grün", "rot", "rot.")
+    }
+    assert "a separate category: rot, rot.." in capsys.readouterr().err
 
 
 @each_format
@@ -397,9 +401,9 @@ def test_bad_input_is_named(content, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_other_encodings_are_named(encoding):
-    with pytest.raises(UserError, match="not UTF-8"):
-        read(write_csv([["obs", "action"], [1, "öffnen"]], encoding=encoding))
+def test_windows_encodings_give_the_same_text(encoding):
+    found = read(write_csv([["obs_°C", "action"], [1, "öffnen"], [2, "zu"]], encoding=encoding))
+    assert found.table.observation == ("obs_°C",) and found.episodes.actions.tolist() == ["öffnen", "zu"]
 
 
 class Trap:

@@ -11,16 +11,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rrl.core import BOOLEAN_WORDS, MISSING_WORDS, UserError, collecting_warnings, format_names, warn
+from rrl.core import (
+    BOOLEAN_WORDS,
+    MISSING_WORDS,
+    UserError,
+    category_key,
+    collecting_warnings,
+    format_names,
+    require,
+    warn,
+)
+from rrl.data.numbers import (
+    DECIMAL_COMMA,
+    LEADING,
+    NUMBER,
+    has_decimal_commas,
+    matches,
+    parse_numbers,
+    tidied,
+    why_no_number,
+)
 
 MISSING = [*MISSING_WORDS, "none"]
-WORDS = BOOLEAN_WORDS | dict.fromkeys(MISSING)
-NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
-DECIMAL_COMMA = r"(?i)^\s*[-+]?[0-9]*,[0-9]+(e[-+]?[0-9]+)?\s*$"
-THOUSANDS = r"^\s*[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*$"
 VECTOR = r"^\s*(array\(|tensor\(|\[|\((?![0-9]+,[0-9]+\)).*,)"  # (2.5) and (2,5) may be an accounting-style -2.5
 AROUND_NUMBERS = r"array|tensor|dtype=[\w.]+|shape=\([^)]*\)|np\.\w+\(|[\[\]()]"
-WITH_UNIT = r"^[-+$€£]?\s*[0-9]+[.,][0-9]|^[-+]?[0-9]+\s*[%°]"  # such as 21.5 °C
+AMOUNT = r"^[-+$€£]?\s*[0-9]+[.,][0-9]|^[-+]?[0-9]+\s*[%°]"  # such as 21.5 °C
 SAMPLE_CELLS = 100_000  # a column's kind is judged by this many of its first cells
 MIN_LABEL_SHARE = 0.1  # a column holds labels if at least this share of its cells are not numbers
 
@@ -29,12 +44,8 @@ def is_text(cells: Any) -> bool:
     return isinstance(cells, pa.Array) and cells.type in (pa.string(), pa.large_string())
 
 
-def has_decimal_commas(cells: Any) -> bool:
-    """Whether some cell has a decimal comma. A cell like 1,234 does not count, as its comma may separate thousands."""
-    if not is_text(cells):
-        return False
-    unambiguous = pc.and_not(pc.match_substring_regex(cells, DECIMAL_COMMA), pc.match_substring_regex(cells, THOUSANDS))
-    return bool(pc.any(unambiguous).as_py())
+def uses_decimal_commas(*columns: Any) -> bool:
+    return any(is_text(cells) and has_decimal_commas(cells[:10_000]) for cells in columns)
 
 
 def trim_text(cells: pa.Array) -> pa.Array:
@@ -47,46 +58,45 @@ def holds_labels(cells: Any) -> bool:
     """Whether it is a column of words, and not one of numbers with a few typos."""
     if not is_text(cells):
         return False
-    counts = Counter(trim_text(cells).drop_null().to_pylist())
-    forms = re.compile("|".join(it.removeprefix("(?i)") for it in (NUMBER, DECIMAL_COMMA, VECTOR, "#")), re.I)
-    others = [value for value in counts if not forms.match(value.replace("\u2212", "-"))]
-    words = [value for value in others if value.lower() not in MISSING]
-    return bool(words) and sum(counts[value] for value in others) >= MIN_LABEL_SHARE * counts.total()
+    values = tidied(trim_text(cells).drop_null())
+    others = values.filter(
+        pc.invert(matches(values, f"{NUMBER}|{DECIMAL_COMMA}|^#|" + r"^(array\(|tensor\(|\[|\(.*,)"))
+    )
+    words = without_markers(others, MISSING).drop_null()
+    return len(others) >= MIN_LABEL_SHARE * len(values) and len(words) > 0 and not _are_amounts(words, words)
 
 
 def holds_categories(cells: Any) -> bool:
     """Whether most of its cells are words, and not all of those are Booleans."""
-    values: Any = pc.utf8_lower(_missing_to_null(trim_text(cells[:SAMPLE_CELLS]))).drop_null() if is_text(cells) else ()
-    if not len(values):
+    if not is_text(cells):
         return False
-    forms = [it.removeprefix("(?i)") for it in (NUMBER, DECIMAL_COMMA)] + [r"^(array\(|tensor\(|[\[(#])", WITH_UNIT]
-    words = values.filter(
-        pc.invert(pc.match_substring_regex(pc.replace_substring(values, "\u2212", "-"), "|".join(forms)))
+    values = tidied(without_markers(cells[:SAMPLE_CELLS], MISSING).drop_null())
+    words = values.filter(pc.invert(matches(values, rf"{NUMBER}|{DECIMAL_COMMA}|^(array\(|tensor\(|[\[(#])|{AMOUNT}")))
+    is_flag = set(pc.unique(words).to_pylist()) <= BOOLEAN_WORDS.keys()
+    return 2 * len(words) > len(values) and not is_flag and not _are_amounts(values, words)
+
+
+def _are_amounts(values: pa.Array, words: pa.Array) -> bool:
+    """A mostly dead sensor has far more different `values` than status `words`, and so has one that adds its unit."""
+    return len(pc.unique(values)) > 5 * len(
+        pc.unique(pc.replace_substring_regex(pc.unique(words), r"^[-+]?[0-9.,]+", ""))
     )
-    # A sensor that is dead for most of a log still has far more different readings than status words.
-    is_varied = len(pc.unique(values)) > 5 * len(different := set(pc.unique(words).to_pylist()))
-    return 2 * len(words) > len(values) and not is_varied and not different <= BOOLEAN_WORDS.keys()
 
 
 def _has_thousands_dots(cells: pa.Array) -> bool:
     """As in 999 and 1.000: a program that writes 1.000 for one would also write 999.000."""
     text = trim_text(cells[:SAMPLE_CELLS]).drop_null()
     dotted = text.filter(pc.match_substring(text, "."))
-    if (
-        not 2 < len(dotted) < len(text)
-        or pc.match_substring_regex(dotted, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").false_count
-    ):
-        return False
-    return bool(pc.ends_with(dotted, "0").true_count and pc.match_substring_regex(text, "^-?[0-9]{3}$").true_count)
+    is_grouped = 2 < len(dotted) < len(text) and not matches(dotted, LEADING + r"\.[0-9]{3}$").false_count
+    return bool(is_grouped and pc.ends_with(dotted, "0").true_count and matches(text, "^-?[0-9]{3}$").true_count)
 
 
 def without_markers(cells: Any, markers: Sequence[str]) -> Any:
     """Text cells that are one of the lower-case `markers` become null."""
     if not (markers and is_text(cells)):
         return cells
-    return pc.if_else(
-        pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), pa.array(markers, cells.type)), None, cells
-    )
+    is_marked = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), pa.array(markers, cells.type))
+    return pc.if_else(is_marked, None, cells)
 
 
 class Categories:
@@ -109,7 +119,7 @@ class Categories:
         return labels, np.array([places[label] for label in self.labels])
 
     def _code(self, label: str) -> float:
-        key = label if self.exact else label.lower()
+        key = label if self.exact else category_key(label)
         if key in MISSING_WORDS and not self.exact:
             return np.nan
         if key not in self.codes:
@@ -127,7 +137,6 @@ class Column:
     decimal_comma: bool
     first_row: int = 0  # of the current chunk
     shape: tuple[int, ...] | None = None  # of a cell
-    casts_directly: bool = True  # every cell so far was cast to a number without any cleaning
     row_numbers: np.ndarray | None = None  # in the file, if its rows are not the table's
     not_numbers: set[str] = field(default_factory=set)  # the texts that `rrl inspect` has warned of
 
@@ -143,10 +152,8 @@ class Column:
             return cells
         if self.shape is None:
             self.shape = _shape(cells, self.place(0))
-            if self.shape == () and is_text(cells) and _has_thousands_dots(cells):
-                raise UserError(
-                    f"{self.file}: the dots in {self.name} may separate thousands. Write the numbers without them."
-                )
+            has_dots = self.shape == () and is_text(cells) and _has_thousands_dots(cells)
+            require(not has_dots, f"{self.file}: the dots in {self.name} may separate thousands. Leave them out.")
         if not self.shape:
             return self._scalars(cells, np.arange(len(cells)))
         lists, size = self._split(cells) if is_text(cells) else cells, int(np.prod(self.shape))
@@ -167,7 +174,7 @@ class Column:
         text = pc.ascii_trim(cells, "[]() ")
         if len(self.shape or ()) > 1 or pc.any(pc.match_substring(text, "(")).as_py():
             text = pc.replace_substring_regex(cells, AROUND_NUMBERS, " ")
-        return pc.ascii_split_whitespace(_missing_to_null(trim_text(pc.replace_substring(text, ",", " "))))
+        return pc.ascii_split_whitespace(without_markers(trim_text(pc.replace_substring(text, ",", " ")), MISSING))
 
     def _scalars(self, cells: pa.Array, rows: np.ndarray, within_cell: bool = False) -> np.ndarray:
         """`rows` says which row each of the `cells` is from."""
@@ -175,55 +182,26 @@ class Column:
             if pa.types.is_temporal(cells.type) or "binary" in str(cells.type):
                 self._refuse_type(cells.type)
             return cells.cast(pa.float32() if cells.type == pa.float32() else pa.float64(), safe=False).to_numpy(False)
-        text = cells
-        if self.decimal_comma and not within_cell:
-            if (dotted := pc.match_substring_regex(cells, r"[0-9]\.|\.[0-9]")).true_count:
-                cause = "other cells have decimal commas. Use one mark, and none for thousands"
-                self._refuse(cells, dotted, rows, cause)
-            text = pc.replace_substring(cells, ",", ".")
-        if self.casts_directly:
-            try:
-                return text.cast(pa.float64()).to_numpy(False)
-            except pa.ArrowInvalid:
-                self.casts_directly = False
-        text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(text)), "\u2212", "-")
-        word = pc.index_in(text, pa.array(list(WORDS), text.type))
-        text = pc.if_else(word.is_valid(), pa.array(list(WORDS.values()), text.type).take(word), text)
-        try:
-            return text.cast(pa.float64()).to_numpy(False)
-        except pa.ArrowInvalid:
-            wrong = pc.invert(pc.match_substring_regex(text, NUMBER))
-            cause = (
-                "a number is needed. If it means no reading, list it in env.missing.markers and set env.missing.hold"
-            )
-            if wrong[0].as_py() and wrong.true_count == 1 and self.first_row < 100:
-                cause += ". If the row holds units, remove it"
-            if (first := cells.filter(wrong)[0].as_py()) == "...":
-                cause = "NumPy has left out entries there. Write the vectors with json.dumps(vector.tolist())"
-            elif re.match(THOUSANDS, first):
-                cause = "that comma could mark decimals or thousands. Write the number with no comma"
-            elif collecting_warnings():
-                if new := set(pc.unique(cells.filter(wrong)).to_pylist()) - self.not_numbers:
-                    self.not_numbers |= new
-                    warn(f"{self.name} has {format_names(sorted(new))}, where {cause}.")
-                return pc.if_else(wrong, None, text).cast(pa.float64()).to_numpy(False)
-            self._refuse(cells, wrong, rows, cause)
+        values, wrong = parse_numbers(cells, self.decimal_comma and not within_cell)
+        if not wrong.any():
+            return values
+        first, remedy = cells[int(wrong.argmax())].as_py(), "list it in env.missing.markers and set env.missing.hold"
+        cause = why_no_number(first, self.decimal_comma)
+        is_marker = collecting_warnings() and not (cause and wrong.mean() > MIN_LABEL_SHARE)
+        cause = cause or f"a number is needed. If it means no reading, {remedy}"
+        require(is_marker, f"{self.place(int(rows[wrong.argmax()]))} has {first[:40]!r}, but {cause}.")
+        if new := set(pc.unique(cells.filter(wrong)).to_pylist()) - self.not_numbers:
+            self.not_numbers |= new
+            warn(f"{self.name} has {format_names(sorted(new))}, where {cause}.")
+        return values
 
     def _refuse_type(self, kind: object) -> NoReturn:
         raise UserError(f"{self.file}: {self.name} holds {kind}, and not numbers. Leave it out with env.columns.")
 
-    def _refuse(self, cells: pa.Array, wrong: pa.Array, rows: np.ndarray, cause: str) -> NoReturn:
-        index = pc.index(wrong, True).as_py()
-        raise UserError(f"{self.place(int(rows[index]))} has {cells[index].as_py()[:40]!r}, but {cause}.")
-
-
-def _missing_to_null(text: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING)), None, text)
-
 
 def _shape(cells: pa.Array, place: str) -> tuple[int, ...] | None:
     """The shape of the first non-empty cell, or None if all are empty."""
-    filled = (_missing_to_null(trim_text(cells)) if is_text(cells) else cells).drop_null()
+    filled = without_markers(cells, MISSING).drop_null()
     if not len(filled):
         return None
     first = filled[0].as_py()

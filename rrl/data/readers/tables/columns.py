@@ -13,7 +13,7 @@ Roles: TypeAlias = dict[str, list[str]]
 USUAL_NAMES = {
     "reward": "nextreward reward rewards rew rews r",
     "time": "step steps timestep timesteps stepid stepidx stepindex stepnumber episodestep frameindex "
-    "transitionnumber iteration time t timestamp timestamps datetime",
+    "transitionnumber iteration time timestamp timestamps datetime t date datum",
     "terminated": "nextterminated terminated terminateds terminal terminals termination terminations isterminal",
     "truncated": "nexttruncated truncated truncateds truncation truncations timeout timeouts timelimittruncated",
     "done": "nextdone done dones isdone",
@@ -26,7 +26,7 @@ STEMS = {
     "observation": ["observations?|obs", "states?", "[os](?=_?[0-9]|$)"],
     "action": ["actions?|acts?", "a(?=_?[0-9]|$)"],
 }
-NEXT, BEFORE = r"^(next|new)_?|_?(next|after|tp1|prime)(?=_|$)", r"_before(?=_|$)"
+NEXT, BEFORE = r"^(next|new)_?|_?(next|tp1|prime)(?=_|$)|_?after(?=(_[0-9]+)*$)", r"_before(?=(_[0-9]+)*$)"
 ACTION_METADATA = "(log)?prob(ability|abilitie)?|logp|logit|mask|dist|distribution|name|entropy"
 MASKS = r"actions?_?masks?(_.*|[0-9]+)?"
 UNIT = r"\s*[(\[][^0-9()\[\]]*[)\]]\s*$"  # as in `Time (sec)`
@@ -134,18 +134,22 @@ def conventional_roles(names: Sequence[str]) -> Roles:
 def _successors(names: Sequence[str]) -> dict[str, str]:
     """Maps each column to the column with its next-step value, such as obs_0 to next_obs_0, if there is one."""
 
+    def plain(name: str) -> str:
+        """state_after_x follows state_before_x, but temp_after_cooler is a reading of its own."""
+        return re.sub(r"^(observations?|obs|states?)_(before|after)(_.*)", r"\1\3_\2", normalize_name(name))
+
     def stem(name: str, marks: str) -> str:
-        return re.sub(r"^(observations?|obs|states?)_?", "obs", re.sub(marks, "", normalize_name(name)))
+        return re.sub(r"^(observations?|obs|states?)_?", "obs", re.sub(marks, "", plain(name)))
 
     keys = set(map(normalize_name, names))
 
     def is_next(name: str) -> bool:
-        key = normalize_name(name)
+        key = plain(name)
         second = key[-1:] == "2" and key[:-1] in keys and not {f"{key[:-1]}1", f"{key[:-1]}3"} & keys
         return second or name.rstrip().endswith(("'", "_")) or bool(re.search(NEXT, key))
 
     next_names = [name for name in names if is_next(name)]
-    by_stem = {stem(name, NEXT if re.search(NEXT, normalize_name(name)) else "2$"): name for name in next_names}
+    by_stem = {stem(name, NEXT if re.search(NEXT, plain(name)) else "2$"): name for name in next_names}
     return {name: by_stem[key] for name in names if not is_next(name) and (key := stem(name, BEFORE)) in by_stem}
 
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,12 @@ LATER_FORMATS = {
     "xlsm",
     "h5",
     "hdf5",
-}  # in a folder, read only if there are no others
+    "dat",
+    "mat",
+    "lvm",
+}  # if a folder has no others
 LEROBOT_INFO = "meta/info.json"
+CLAIMS: dict[tuple[str, str], tuple[Callable[[Path], bool], Callable[..., "TableFile"]]] = {}  # by suffix and module
 
 ColumnChunk = dict[str, Any]
 """Some rows of each column: an Arrow array, or a NumPy array with further axes."""
@@ -34,10 +39,20 @@ class TableFile(NamedTuple):
     read: Callable[[list[str]], Iterator[ColumnChunk]]
     typed_by_hand: bool = False  # so it may have empty rows, or a row of totals
     row_numbers: dict[str, np.ndarray] | None = None  # by column, if its cells stand in other rows of the file
+    columns: Mapping[str, str] = {}  # the format's own defaults for `env.columns`
+    action_shift: int = 0  # likewise
 
 
 def extension(path: Path) -> str:
     return path.suffix.lower().removeprefix(".")
+
+
+def claiming_reader(path: Path) -> Callable[..., TableFile] | None:
+    """A plug-in's reader that recognises the file's content."""
+    if module := READERS.installed.get(extension(path)):
+        import_module(module)
+    own = (pair for (suffix, _), pair in CLAIMS.items() if suffix == extension(path) and path.is_file())
+    return next((reader for claims, reader in own if claims(path)), None)
 
 
 def is_pattern(path: Path) -> bool:
@@ -77,9 +92,6 @@ def without_pictures(file: TableFile, folder: Path) -> TableFile:
 def as_column(values: np.ndarray) -> Any:
     values = np.atleast_1d(values)
     values = values.astype(str if values.dtype.kind == "S" else values.dtype.newbyteorder("="), copy=False)
+    if values.dtype.kind not in "biufUMm":  # refused if the column is used
+        return values
     return pa.array(values.ravel()) if values.shape[1:] in ((), (1,)) else values
-
-
-def flatten_structs(table: pa.Table) -> pa.Table:
-    """The fields of a struct become columns, with dotted names."""
-    return flatten_structs(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table

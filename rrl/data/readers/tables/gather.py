@@ -13,17 +13,18 @@ import pyarrow.compute as pc
 
 from rrl.config import EnvConfig
 from rrl.core import UserError, format_names, require
-from rrl.data import GrowingArray, TableColumns, require_memory, row_blocks, storage_dtype
+from rrl.core.observations import image_layout
+from rrl.data import GrowingArray, TableColumns, narrowed, require_memory, row_blocks
 from rrl.data.prepare import FLAGS, RowTable
 from rrl.data.readers import checks
 from rrl.data.readers.tables.cells import (
     Categories,
     Column,
-    has_decimal_commas,
     holds_categories,
     holds_labels,
     is_text,
     trim_text,
+    uses_decimal_commas,
     without_markers,
 )
 from rrl.data.readers.tables.columns import Roles
@@ -52,20 +53,14 @@ class ColumnReader:
         used = list(dict.fromkeys([*chain(*roles.values()), *file.names[: file.typed_by_hand]]))
         columns, row = dict[str, Column](), file.first_row
         for chunk in file.read(used):
-            chunk = {
-                name: it.dictionary_decode() if isinstance(it, pa.DictionaryArray) else it for name, it in chunk.items()
-            }
             if not (count := len(chunk[roles["action"][0]])):
                 continue
             if file.typed_by_hand:
                 refuse_totals(path, chunk, row)
             if not columns:
-                comma = any(has_decimal_commas(cells[:10_000]) for cells in chunk.values())
+                comma, numbers = uses_decimal_commas(*chunk.values()), file.row_numbers or {}
                 self.decimal_comma |= comma
-                columns = {
-                    name: Column(str(path), name, comma, row_numbers=(file.row_numbers or {}).get(name))
-                    for name in used
-                }
+                columns = {name: Column(str(path), name, comma, row_numbers=numbers.get(name)) for name in used}
             by_role = _align(path, chunk, roles, columns)
             width = sum(cells[0].size if isinstance(cells, np.ndarray) else 1 for cells in chunk.values())
             for rows in row_blocks(np.broadcast_to(0, (count, width))):
@@ -83,9 +78,8 @@ class ColumnReader:
             arrays["episode"] = pa.chunked_array(self.ids).unify_dictionaries().combine_chunks().indices.to_numpy()
         if "time" in arrays:
             time = self.times.finish(arrays["time"])
-            arrays["time"] = (
-                small if np.array_equal(small := time.astype(np.float32), time) else time
-            )  # sorting copies it
+            is_exact = np.array_equal(small := time.astype(np.float32), time)  # sorting copies it
+            arrays["time"] = small if is_exact else time
         categories: dict[str, dict[int, tuple[str, ...]]] = defaultdict(dict)
         for (role, number), kind in self.kinds.items():
             if kind:
@@ -124,12 +118,13 @@ class ColumnReader:
             require(time.ndim == 1 or self.times.codes, f"{path}: {roles['time'][0].name} needs one time a step.")
             rows["time"] = checks.finite(time, lambda at: roles["time"][0].place(at[0]), allow_nan=True)
         for role, parts in values.items():
-            rows[role] = _joined(role, [_checked(role, *pair) for pair in zip(roles[role], parts, strict=True)])
+            checked = [_checked(role, *pair) for pair in zip(roles[role], parts, strict=True)]
+            images = {f"{role}:{at}": checked[at] for at in _images(role, parts)}
+            others = [it for at, it in enumerate(checked) if f"{role}:{at}" not in images] or [np.zeros(len(kept))]
+            rows |= {role: _joined(role, others)} | {name: narrowed(image) for name, image in images.items()}
         if "next_observation" in rows and (ended := [rows[flag] for flag in ("terminated", "done") if flag in rows]):
             unused = empty["next_observation"] & np.logical_or.reduce(ended)  # it may be empty after a termination
-            rows["next_observation"] = np.where(
-                unused.reshape(-1, *[1] * (rows["observation"].ndim - 1)), 0, rows["next_observation"]
-            )
+            rows["next_observation"] = np.where(unused, 0, rows["next_observation"].T).T
         if not self.names:
             self._name_entries(roles, values)
             require_memory(self.source, PEAK * self.expected_rows * sum(array[:1].nbytes for array in rows.values()))
@@ -144,7 +139,10 @@ class ColumnReader:
             self.names[role] = []
             for number, (column, part) in enumerate(zip(roles[role], parts, strict=True)):
                 self.first_entries[role, number] = len(self.names[role])
-                self.names[role] += [column.name] * part[0].size
+                if number in _images(role, parts):
+                    self.names[f"{role}:{number}"] = [column.name]
+                else:
+                    self.names[role] += [column.name] * part[0].size
 
     def _numbers(self, role: str, columns: list[Column], parts: list[Any]) -> list[np.ndarray]:
         """Each column's `[N, *shape]` numbers, with NaN for no reading."""
@@ -173,9 +171,8 @@ class ColumnReader:
 
 def episode_ids(path: Path, parts: Sequence[Any]) -> pa.Array:
     """One text for each row, which is null if a part is empty. A program may write the id 1 as 1.0 in some rows."""
-    require(
-        all(isinstance(it, pa.Array) and not it.type.num_fields for it in parts), f"{path} needs one episode id a row."
-    )
+    is_flat = all(isinstance(it, pa.Array) and not it.type.num_fields for it in parts)
+    require(is_flat, f"{path} needs one episode id a row.")
     texts = [pc.replace_substring_regex(trim_text(it), r"^([0-9]+)[.,]0+$", r"\1") for it in parts]
     return pc.binary_join_element_wise(*texts, "\n")
 
@@ -184,11 +181,15 @@ def refuse_totals(path: Path, chunk: ColumnChunk, first_row: int) -> None:
     """A spreadsheet's row of totals would otherwise be read as a step, or be blamed on a column's format."""
     for cells in chunk.values():
         for row in range(max(0, len(cells) - 10), len(cells)):
-            if (
-                TOTALS.fullmatch((cell := cells[row].as_py() or "").strip(" :"))
-                and pc.equal(cells, cell).true_count == 1
-            ):
+            cell = cells[row].as_py() or ""
+            if TOTALS.fullmatch(cell.strip(" :")) and pc.equal(cells, cell).true_count == 1:
                 raise UserError(f"{path}, row {first_row + row}, says {cell!r}, so it is a row of totals. Remove it.")
+
+
+def _images(role: str, parts: list[np.ndarray]) -> list[int]:
+    """Which of an observation's several columns must keep their shape."""
+    is_mixed = role in FRAMES and len(parts) > 1 and any(it.ndim > 2 for it in parts)
+    return [at for at, it in enumerate(parts) if image_layout(it.shape[1:], it.dtype)] if is_mixed else []
 
 
 def _is_empty(values: np.ndarray) -> np.ndarray:
@@ -198,6 +199,16 @@ def _is_empty(values: np.ndarray) -> np.ndarray:
 def _align(path: Path, chunk: ColumnChunk, roles: Roles, columns: dict[str, Column]) -> dict[str, list[Column]]:
     """Makes NPZ arrays T rows long in place: T+1 observations become current and next, and end offsets become flags."""
     count = len(chunk[roles["action"][0]])
+    shapes = [np.shape(it) if isinstance(it, np.ndarray) else (len(it),) for it in chunk.values()]
+    if all(len(it) > 1 and it[1] > 1 for it in shapes) and len({it[:2] for it in shapes}) == 1:
+        shape, remedy = (
+            chunk[roles["action"][0]].shape,
+            "Put the steps along the first axis, with an episode_id for each",
+        )
+        require(
+            len(shape) == 2 and shape[1] <= shape[0],
+            f"{path} has actions of shape {shape}, so a row seems to hold many steps. {remedy}.",
+        )
     by_role = {role: [columns[name] for name in names] for role, names in roles.items()}
     for name in roles.get("end", ()):
         if len(chunk[name]) < count and np.array_equal(np.asarray(chunk[name])[-1:], [count]):
@@ -233,8 +244,8 @@ def _joined(role: str, parts: Sequence[np.ndarray]) -> np.ndarray:
     if role == "mask" or role.startswith("column "):  # a formula may need all of a meter's digits
         return np.concatenate([part.reshape(len(part), -1) for part in parts], 1)
     if len(parts) == 1 and (role not in FRAMES or parts[0].ndim > 1) and parts[0].shape[1:-1] != (1,):
-        return parts[0].astype(storage_dtype(parts[0].dtype), copy=False) if parts[0].ndim > 1 else parts[0]
-    return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
+        return narrowed(parts[0]) if parts[0].ndim > 1 else parts[0]
+    return narrowed(np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float64))
 
 
 def _is_integer(cells: Any) -> bool:

@@ -1,5 +1,7 @@
 """Turns a long table, with a time, a tag and a value in each row, into one with a column for each tag."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,16 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rrl.config import EnvConfig, as_list
-from rrl.core import MISSING_WORDS, UserError, print_note, require, warn
+from rrl.core import MISSING_WORDS, UserError, format_names, normalize_name, print_note, require, warn
 from rrl.data import GrowingArray, require_memory
-from rrl.data.prepare.resample import grid_steps, require_seconds
-from rrl.data.readers.tables.cells import Categories, Column, has_decimal_commas, is_text, trim_text, without_markers
+from rrl.data.numbers import matches
+from rrl.data.prepare.resample import grid_steps, in_seconds
+from rrl.data.readers.tables.cells import Categories, Column, trim_text, uses_decimal_commas, without_markers
 from rrl.data.readers.tables.columns import conventional_roles, index_roles, one_column
 from rrl.data.readers.tables.files import ColumnChunk, TableFile
 from rrl.data.readers.tables.gather import episode_ids, refuse_totals
 from rrl.data.readers.tables.times import TimeReader, with_date_column
 
 HOUR = 3600
+QUALITY = "(is_?)?(valid|good)|validity|(data_?)?quality(_?code)?|status(_?code)?"
 CELL_BYTES = 24  # of the wide table, while it is made and parsed
 
 
@@ -35,35 +39,27 @@ class LongTable:
         mapping, row = self.env.mapping, file.first_row
         tag, value = (one_column(it, str(as_list(mapping[it])[0]), file.names, str(path)) for it in ("tag", "value"))
         self.index = index = index_roles([name for name in file.names if name not in (tag, value)], mapping, str(path))
-        require(
-            index["time"], f"A long table needs a time column, and {path} has none. Name it: env.columns.time=NAME."
-        )
+        require(index["time"], f"A long table needs a time column, and {path} has none. Set env.columns.time=NAME.")
         if mapping.get("time") is None:
             index["time"] = with_date_column(index["time"], file)
         require_memory(path, CELL_BYTES * 4 * file.rows)
-        for chunk in file.read([tag, value, *index["time"], *index["episode"]]):
+        quality = [it for it in file.names if re.fullmatch(QUALITY, normalize_name(it)) and it not in (tag, value)][:1]
+        for chunk in file.read([tag, value, *index["time"], *index["episode"], *quality]):
             require(all(isinstance(it, pa.Array) for it in chunk.values()), f"{path} needs one reading in each row.")
             if file.typed_by_hand:
                 refuse_totals(path, chunk, row)
-            columns = [Column(str(path), name, has_decimal_commas(chunk[name][:10_000]), row) for name in index["time"]]
-            times, tags = (
-                self.times.read(columns, [chunk[name] for name in index["time"]]),
-                self.tags.numbers(chunk[tag]),
-            )
-            ids = (
-                self.ids.numbers(episode_ids(path, [chunk[it] for it in index["episode"]]))
-                if index["episode"]
-                else 0 * tags
-            )
+            columns = [Column(str(path), name, uses_decimal_commas(chunk[name]), row) for name in index["time"]]
+            times, tags = self.times.read(columns, [chunk[it] for it in index["time"]]), self.tags.numbers(chunk[tag])
+            id_parts = [chunk[it] for it in index["episode"]]
+            ids = self.ids.numbers(episode_ids(path, id_parts)) if id_parts else 0 * tags
             unplaced = np.isnan(times).reshape(len(tags), -1).any(1) | np.isnan(tags + ids)
             if (lacking := unplaced & trim_text(chunk[value]).is_valid().to_numpy(False)).any():
                 raise UserError(f"{path}, row {row + lacking.argmax()}, has a value but no time, tag or episode id.")
             self.growing["time"].add(times[~unplaced])
             for name, array in (("tag", tags), ("episode", ids), ("row", row + np.arange(len(tags)))):
                 self.growing[name].add(array[~unplaced].astype(np.int32))
-            self.values.append(
-                without_markers(chunk[value].filter(~unplaced), (*self.env.missing.texts, *MISSING_WORDS))
-            )
+            values = without_markers(chunk[value], (*self.env.missing.texts, *MISSING_WORDS))
+            self.values.append((_valid(values, chunk[quality[0]], quality[0]) if quality else values).filter(~unplaced))
             row += len(tags)
 
     def to_wide(self) -> TableFile:
@@ -71,7 +67,7 @@ class LongTable:
         self.arrays = {name: growing.to_array() for name, growing in self.growing.items()}
         self.arrays["time"] = self.times.finish(self.arrays["time"])
         if not (self.times.dated or self.times.clock_only):
-            require_seconds(self.env, self.index["time"][0], self.arrays["time"])
+            self.arrays["time"] = in_seconds(self.env, self.index["time"][0], self.arrays["time"])
         self.row_numbers: dict[str, np.ndarray] = {}
         names = [self.index["time"][0], *self.index["episode"][:1], *self.tags.labels]
         return TableFile(names, 0, 0, self._read, row_numbers=self.row_numbers)
@@ -80,51 +76,83 @@ class LongTable:
         return self.env.mapping | {role: names[:1] for role, names in self.index.items()}
 
     def _read(self, used: list[str]) -> Iterator[ColumnChunk]:
+        import pandas as pd  # imported late because it is slow to load
+
         tags = {name: self.tags.codes[name] for name in used if name in self.tags.codes}
         rows = np.flatnonzero(np.isin(self.arrays["tag"], list(tags.values())))
-        rows = rows[
-            np.argsort(self.arrays["tag"][rows].astype(np.min_scalar_type(len(self.tags.labels))), kind="stable")
-        ]
+        rows = rows[np.argsort(self.arrays["tag"][rows], kind="stable")]
         tag, ids, time = (self.arrays[name][rows] for name in ("tag", "episode", "time"))
-        if self.times.dated:
-            time = _without_clock_changes(time, (tag[1:] == tag[:-1]) & (ids[1:] == ids[:-1]))
-        has_reward = self.env.mapping.get("reward") or conventional_roles(used)["reward"]
-        period = (
-            None if has_reward else self.env.period_seconds
-        )  # rewards are summed later, so all their rows must stay
-        slot = grid_steps(time, period) * period if period else time  # so that unaligned tags do not multiply the rows
-        order = np.lexsort((time, ids) if ids.any() else (time,))
-        is_new = np.append(True, (np.diff(slot[order]) != 0) | (np.diff(ids[order]) != 0))
-        firsts, wide_row = order[is_new], np.empty(len(order), np.int64)
-        wide_row[order] = np.cumsum(is_new) - 1
-        require_memory(self.source, CELL_BYTES * len(firsts) * len(used))
-
+        goes_on = (tag[1:] == tag[:-1]) & (ids[1:] == ids[:-1])
+        time = slot = _without_clock_changes(time, goes_on) if self.times.dated else time
+        # So that unaligned tags do not multiply the rows. Rewards are summed later, so then all rows must stay.
+        if (period := self.env.period_seconds) and not (
+            self.env.mapping.get("reward") or conventional_roles(used)["reward"]
+        ):
+            slot = grid_steps(time, period, np.append(0, np.cumsum(~goes_on))) * period
         kinds = {cells.type for cells in self.values}
         values = pa.concat_arrays([cells.cast(pa.large_string()) if len(kinds) > 1 else cells for cells in self.values])
-        has_value = (values.is_valid() if is_text(values) else pc.invert(values.is_null(nan_is_null=True))).to_numpy(
-            False
-        )
-        seconds = slot[firsts]
+        self.values.clear()
+        source = np.where(values.is_null(nan_is_null=True).to_numpy(False)[rows], np.nan, rows)
+        frame = pd.DataFrame({"episode": ids, "slot": slot, "tag": tag, "time": time, "source": source}, copy=False)
+        for code, twice in (
+            frame.dropna().loc[lambda it: it.duplicated(["episode", "tag", "time"]), "tag"].value_counts().items()
+        ):
+            warn(f"{self.tags.labels[code]} has {twice:,} duplicates: second readings at one time. The last counts.")
+        firsts = pd.Series(rows).groupby([ids, slot]).first()
+        require_memory(self.source, CELL_BYTES * len(firsts) * len(used))
+        wide = frame.sort_values("time", kind="stable").groupby(["episode", "slot", "tag"])["source"].last().unstack()
+        ids, seconds = (wide.index.get_level_values(level).to_numpy() for level in (0, 1))
         chunk = {
             self.index["time"][0]: pa.array(np.rint(seconds * 1e6).astype("M8[us]") if self.times.dated else seconds)
         }
-        chunk |= {name: pa.array(ids[firsts]) for name in self.index["episode"][:1]}
-        self.row_numbers |= dict.fromkeys(chunk, self.arrays["row"][rows[firsts]])
+        chunk |= {name: pa.array(ids) for name in self.index["episode"][:1]}
+        self.row_numbers |= dict.fromkeys(chunk, self.arrays["row"][firsts])
         for name, code in tags.items():
-            own = np.arange(*np.searchsorted(tag, [code, code + 1]))
-            own = own[has_value[rows[own]]]
-            own = own[np.lexsort((time[own], wide_row[own]))]
-            latest = np.append(np.diff(wide_row[own]) != 0, True)[: len(own)]
-            if twice := np.count_nonzero(~latest[:-1] & (np.diff(time[own]) == 0)):
-                warn(
-                    f"{name} has {twice:,} duplicates: readings at a time at which it has one already. The last counts."
-                )
-            source = rows[firsts]
-            source[wide_row[own[latest]]] = rows[own[latest]]
-            chunk[name] = values.take(pa.array(source, mask=np.bincount(wide_row[own], minlength=len(source)) == 0))
-            self.row_numbers[name] = self.arrays["row"][source]
-        self.values.clear()
+            chunk[name] = values.take(pa.array(wide[code], pa.int64()))
+            self.row_numbers[name] = self.arrays["row"][wide[code].fillna(firsts).astype(int)]
         yield chunk
+
+
+def _valid(values: pa.Array, flags: pa.Array, name: str) -> pa.Array:
+    """Without the `values` that are flagged invalid. A code of 0 means that only if most readings have another."""
+    text = pc.utf8_lower(trim_text(flags))
+    is_zero, is_bad = matches(text, "^(0|false)$"), matches(text, "^(bad|invalid)")
+    is_bad = pc.or_(is_bad, is_zero) if is_zero.true_count < is_zero.false_count else is_bad
+    if count := is_bad.true_count:
+        print_note(f"{count:,} readings count as missing, since the column {name} flags them as invalid.")
+    if len(others := pc.unique(text.filter(pc.invert(is_bad))).drop_null()) > 1:
+        warn(f"Readings are used whose {name} is {format_names(others.to_pylist())}. Remove any that are invalid.")
+    return pc.if_else(is_bad, None, values)
+
+
+def as_sensors(files: dict[Path, TableFile]) -> dict[Path, TableFile] | None:
+    """Several files with only a time and a reading each, as one long table whose tags are the files' names."""
+    own = {
+        path: [it for it in file.names if it and not re.fullmatch(QUALITY, normalize_name(it))]
+        for path, file in files.items()
+    }
+    if len(files) < 2 or {*map(len, own.values())} != {2}:
+        return None
+    first, folder = next(iter(files)), os.path.commonpath(list(files))
+    time = own[first][0]
+    if not re.search(r"time|date|zeit|^ts?$", time.lower()):
+        return None
+
+    def as_long(path: Path, file: TableFile) -> TableFile:
+        tag, others = (
+            str(path.relative_to(folder).with_suffix("")),
+            [it for it in file.names if it and it not in own[path]],
+        )
+
+        def read(used: list[str]) -> Iterator[ColumnChunk]:
+            for chunk in file.read([*own[path], *others]):
+                times, values = (chunk.pop(name) for name in own[path])
+                yield chunk | {time: times, "tag": pa.repeat(tag, len(times)), "value": values}
+
+        roles = {"time": time, "tag": "tag", "value": "value"}
+        return file._replace(names=[time, "tag", "value", *others], read=read, columns=roles)
+
+    return {path: as_long(path, file) for path, file in files.items()}
 
 
 def _without_clock_changes(time: np.ndarray, same_tag: np.ndarray) -> np.ndarray:

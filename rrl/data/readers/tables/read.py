@@ -1,15 +1,15 @@
 """From the files of a table to a `Dataset`."""
 
 import csv
-import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -17,44 +17,40 @@ import pyarrow as pa
 from rrl.config import EnvConfig
 from rrl.core import UserError, first_line, format_names, normalize_name, require, sha256, warn
 from rrl.data import Dataset, TableColumns, require_memory
-from rrl.data.prepare import FormulaColumn, RowTable, to_episodes, with_formulas
+from rrl.data.prepare import FormulaColumn, RowTable, check_alignment, to_episodes, with_formulas
 from rrl.data.prepare.ends import TableEpisodes
 from rrl.data.readers.tables.columns import Roles, assign_roles, matching_columns
-from rrl.data.readers.tables.files import TableFile, extension, table_files, without_pictures
+from rrl.data.readers.tables.files import TableFile, claiming_reader, extension, table_files, without_pictures
 from rrl.data.readers.tables.gather import ColumnReader
-from rrl.data.readers.tables.long_form import LongTable
+from rrl.data.readers.tables.long_form import LongTable, as_sensors
 from rrl.data.readers.tables.times import with_date_column
 from rrl.registry import READERS
 from rrl.task.formulas import find_column
 
-READ_ERRORS = (
-    ValueError,
-    OSError,
-    EOFError,
-    KeyError,
-    csv.Error,
-    zipfile.BadZipFile,
-    zlib.error,
-    pa.ArrowException,
-    ParseError,
-)
+READ_ERRORS = ValueError, OSError, EOFError, KeyError, csv.Error, BadZipFile, zlib.error, pa.ArrowException, ParseError
 ALIASES = ("obs", "observation", "action", "reward")  # names that a formula may use, whatever the columns are called
 
 
-def open_files(path: Path, mapping: Mapping[str, Any]) -> dict[Path, TableFile]:
-    files, names = {}, table_files(path) or [path]
-    readers = {name: READERS.get(extension(name) if extension(name) in READERS.names() else "h5") for name in names}
+def open_files(path: Path, env: EnvConfig) -> tuple[dict[Path, TableFile], EnvConfig]:
+    """Also `env`, with what the format implies."""
+    files, names, known = {}, table_files(path) or [path], READERS.names()
+    readers = {
+        it: claiming_reader(it) or READERS.get(extension(it) if extension(it) in known else "h5") for it in names
+    }
     if len(set(readers.values())) > 1:
         raise UserError(f"{path} holds files of several formats, which may be the same data. Keep them apart.")
     for name, reader in readers.items():
         with as_user_error(name):
-            files[name] = without_pictures(reader(name, mapping), path)
-    return files
+            files[name] = without_pictures(reader(name, env.mapping), path)
+    first = (files := as_sensors(files) or files)[names[0]]
+    given = {role: it for role, it in env.mapping.items() if it is not None}
+    shift = first.action_shift or None if env.action_shift is None else env.action_shift
+    return files, replace(env, columns={**first.columns, **given}, action_shift=shift)
 
 
 def read_table(path: Path, env: EnvConfig, time_limit: int | None) -> Dataset:
-    files, mapping = open_files(path, env.mapping), env.mapping
-    digest = sha256(files)
+    files, env = open_files(path, env)
+    digest, mapping = sha256(files), env.mapping
     if mapping.get("tag"):
         files, mapping, env = as_wide(path, files, env)
     first = next(iter(files))
@@ -63,37 +59,30 @@ def read_table(path: Path, env: EnvConfig, time_limit: int | None) -> Dataset:
         with as_user_error(first):
             roles["time"] = with_date_column(roles["time"], files[first])
     named = _formula_columns(env, files[first].names)
-    if env.reward is not None and not any(
-        it.name == "reward" for formula in env.formulas.values() for it in formula.names
-    ):
+    reads_reward = any(it.name == "reward" for formula in env.formulas.values() for it in formula.names)
+    if env.reward is not None and not reads_reward:
         roles.pop("reward", None)  # so that its empty cells do not matter
     reader = ColumnReader(path, sum(file.rows for file in files.values()), env)
     wanted = roles | {f"column {name}": [name] for name in named}
     for name, file in files.items():
+        same = {role: [_same_column(it, file.names, name, first) for it in wanted[role]] for role in wanted}
         with as_user_error(name):
-            reader.add(
-                name,
-                file,
-                {role: [_same_column(it, file.names, name, first) for it in wanted[role]] for role in wanted},
-            )
+            reader.add(name, file, same)
     table, categories = reader.result()
     found = to_episodes(table, env, time_limit)
 
     used = {*named, *(name for names in roles.values() for name in names)}
-    columns = (
-        roles
-        | ({"formulas": named} if named else {})
-        | {"ignored": [it for it in files[first].names if it not in used]}
-    )
+    ignored = [it for it in files[first].names if it not in used]
+    columns = roles | ({"formulas": named} if named else {}) | {"ignored": ignored}
     notes = found.notes + ["Commas within numbers are taken as decimal marks."] * reader.decimal_comma
-    dataset = Dataset(
-        found.episodes, digest, notes=notes, columns=columns, has_rewards="reward" in roles, missing=found.missing
-    )
-    dataset = _with_table_columns(dataset, table, categories, found, env)
+    dataset = Dataset(found.episodes, digest, notes=notes, columns=columns, missing=found.missing)
+    dataset = _with_table_columns(replace(dataset, has_rewards="reward" in roles), table, categories, found, env)
     dataset = _with_action_types(dataset, roles, reader)
-    own = {
-        name: FormulaColumn(_by_frame(table, name, found), categories[f"column {name}"].get(0, ())) for name in named
-    }
+    dataset = replace(dataset, table=replace(dataset.table, decimal_comma=reader.decimal_comma))
+    check_alignment(dataset, env)
+    for labels in categories["observation"].values():
+        _warn_of_typos(labels, "category")
+    own = {it: FormulaColumn(_by_frame(table, it, found), categories[f"column {it}"].get(0, ())) for it in named}
     return with_formulas(dataset, env, own, lambda step: table.place(found.step_rows[step]))
 
 
@@ -103,7 +92,8 @@ def as_wide(path: Path, files: dict[Path, TableFile], env: EnvConfig) -> tuple[d
         with as_user_error(name):
             long.add(name, file)
     with as_user_error(path):
-        return {path: long.to_wide()}, long.wide_mapping(), replace(env, time_format=None)
+        wide, period = long.to_wide(), env.period_seconds  # its times are in seconds now
+        return {path: wide}, long.wide_mapping(), replace(env, time_format=None, period=period and f"{period:.15f}")
 
 
 def _formula_columns(env: EnvConfig, names: list[str]) -> list[str]:
@@ -121,26 +111,19 @@ def _with_table_columns(
     dataset: Dataset, table: RowTable, categories: Mapping[str, Any], found: TableEpisodes, env: EnvConfig
 ) -> Dataset:
     """Adds the masks, and all that a policy needs to prepare a raw reading."""
-    episodes, names = (
-        dataset.episodes,
-        {role: tuple(table.names.get(role, ())) for role in ("observation", "action", "mask")},
-    )
-    observations = np.asarray(episodes.observations)
-    if observations.ndim != 2:
+    episodes, frames, typical = dataset.episodes, dataset.episodes.observations, ()
+    names = {role: tuple(table.names.get(role, ())) for role in ("observation", "action", "mask")}
+    if isinstance(frames, dict) or frames.ndim != 2:
+        problem = "need observations that are one vector, with no image or matrix"
         require(
-            env.missing.hold is None,
-            f"env.missing.hold needs observations that are one vector, not {observations.shape[1:]}.",
+            env.missing.hold is None and not categories["observation"], f"Categories and env.missing.hold {problem}."
         )
         names["observation"] = ()
-    typical = (
-        ()
-        if env.missing.hold is None
-        else tuple(np.quantile(observations[:: 1 + len(observations) // 10_000], 0.5, 0, method="lower").tolist())
-    )
-    columns = TableColumns(
-        names["observation"], names["action"], names["mask"], categories["observation"], categories["action"]
-    )
-    columns = replace(columns, hold=env.missing.hold, markers=env.missing.texts, typical=typical, period=found.period)
+    elif env.missing.hold is not None:
+        typical = tuple(np.quantile(frames[:: 1 + len(frames) // 10_000], 0.5, 0, method="lower").tolist())
+    columns = TableColumns(names["observation"], names["action"], names["mask"], hold=env.missing.hold, typical=typical)
+    columns = replace(columns, categories=categories["observation"], action_categories=categories["action"])
+    columns = replace(columns, markers=env.missing.texts, period=found.period)
     if "mask" in table.arrays:
         masks, last = table.arrays["mask"], found.frame_rows[episodes.last_steps]
         finals = masks[found.final_rows]  # where the log has none, the last step's mask stands in
@@ -155,19 +138,14 @@ def _with_action_types(dataset: Dataset, roles: Roles, reader: ColumnReader) -> 
     integers = tuple(reader.integers.get(roles["action"].index(name), False) for name in table.action)
     if len(table.action) == 1 and table.action_categories:
         labels = np.array(table.action_categories[0])
-        if suspect := _suspect_labels(labels.tolist()):
-            warn(f"Each of these counts as a separate action: {format_names(suspect)}. Fix any typos.")
+        _warn_of_typos(labels.tolist(), "action")
         require_memory(reader.source, labels.itemsize * len(episodes.actions))
-        episodes, table = (
-            replace(episodes, actions=labels[episodes.actions.astype(int)]),
-            replace(table, action_categories={}),
-        )
+        episodes = replace(episodes, actions=labels[episodes.actions.astype(int)])
+        table = replace(table, action_categories={})
         if episodes.masks is not None:
             order = _mask_order(np.unique(episodes.actions).tolist(), table.mask)
-            episodes, table = (
-                replace(episodes, masks=episodes.masks[:, order]),
-                replace(table, mask=tuple(table.mask[it] for it in order)),
-            )
+            episodes = replace(episodes, masks=episodes.masks[:, order])
+            table = replace(table, mask=tuple(table.mask[it] for it in order))
     elif all(integers):
         episodes = replace(episodes, actions=episodes.actions.astype(np.int64))
     return replace(dataset, episodes=episodes, table=table, integer_actions=integers)
@@ -177,18 +155,18 @@ def _mask_order(labels: list[str], columns: tuple[str, ...]) -> list[int]:
     """For each label, the mask's column whose name ends in it."""
     order = []
     for label in labels:
-        found = [
-            at for at, name in enumerate(columns) if f"_{normalize_name(name)}".endswith(f"_{normalize_name(label)}")
-        ]
+        ending = f"_{normalize_name(label)}"
+        found = [at for at, name in enumerate(columns) if f"_{normalize_name(name)}".endswith(ending)]
         require(found, f"The mask needs a column for the action {label}, with a name like action_mask_{label}.")
         order.append(min(found, key=lambda at: len(columns[at])))
     return order
 
 
-def _suspect_labels(labels: list[str]) -> list[str]:
-    """Likely typos: spreadsheet errors such as #REF!, and labels that differ only in case or punctuation."""
+def _warn_of_typos(labels: Sequence[str], kind: str) -> None:
+    """Spreadsheet errors such as #REF!, and labels that differ only in case or punctuation."""
     counts = Counter(filter(None, map(normalize_name, labels)))
-    return [label for label in labels if label[0] == "#" or counts[normalize_name(label)] > 1]
+    if suspect := [label for label in labels if label[0] == "#" or counts[normalize_name(label)] > 1]:
+        warn(f"Each of these counts as a separate {kind}: {format_names(suspect)}. Fix any typos.")
 
 
 def _by_frame(table: RowTable, column: str, found: TableEpisodes) -> np.ndarray:
@@ -198,11 +176,9 @@ def _by_frame(table: RowTable, column: str, found: TableEpisodes) -> np.ndarray:
     entries = [entry for entry, name in enumerate(table.names["observation"]) if name == column]
     rows = found.frame_rows if entries else found.step_rows
     finals = np.where((found.final_rows > rows[episodes.last_steps])[:, None], values[found.final_rows], np.nan)
-    observations = np.asarray(episodes.observations)
-    if entries and observations.ndim == 2 and not (found.final_rows >= 0).any():  # they may come from next_observation
-        finals[episodes.complete] = observations[episodes.first_frames + episodes.lengths][episodes.complete][
-            :, entries
-        ]
+    frames, complete = episodes.observations, episodes.complete
+    if entries and not isinstance(frames, dict) and frames.ndim == 2 and not (found.final_rows >= 0).any():
+        finals[complete] = frames[episodes.first_frames + episodes.lengths][complete][:, entries]  # next_observation's
     return np.insert(values[rows], episodes.last_steps + 1, finals, 0)
 
 
@@ -221,6 +197,6 @@ def as_user_error(path: Path) -> Iterator[None]:
         raise
     except READ_ERRORS as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise UserError(f"{path} is not UTF-8 text. Save it again as CSV UTF-8.") from error
+            raise UserError(f"{path} is not text in one encoding throughout. Save it again as CSV UTF-8.") from error
         cause = first_line(error)[:200]
         raise UserError(f"{path} cannot be read ({cause}). If it is truncated, copy it again.") from error

@@ -1,112 +1,102 @@
-"""Opens CSV files, JSON Lines and Excel workbooks as tables whose cells are all text."""
+"""Opens delimited text and JSON Lines as tables whose cells are all text."""
 
 import csv
 import json
-import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from itertools import chain, islice, product
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Any
-from zipfile import ZipFile
 
+import charset_normalizer
+import clevercsv
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions
 
-from rrl.config import as_list, dotted
-from rrl.core import UserError, format_names, require, warn
-from rrl.data import require_memory
+from rrl.config import dotted
+from rrl.core import UserError, require
 from rrl.data.readers.tables import files
-from rrl.data.readers.tables.cells import DECIMAL_COMMA, NUMBER
-from rrl.data.readers.tables.columns import count_known
 from rrl.data.readers.tables.files import ColumnChunk, TableFile
+from rrl.data.readers.tables.header import HEAD_ROWS, columns_and_start, find_header
 from rrl.registry import READERS
 
-DELIMITERS = ",;\t|"
-HEAD_ROWS = 100  # a header must be among these first rows
+DELIMITERS, ENCODINGS = ",;\t| ", {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
 JSON_HEAD_ROWS = 1000  # a key must be in one of these first lines
-CHUNK_CELLS = 1 << 17
+CHUNK_CELLS, SAMPLE_CHARACTERS = 1 << 17, 30_000
 
 
-def _header_score(cells: Sequence[str], mapping: Mapping[str, Any]) -> tuple[int, int, int]:
-    """The header is the row with the most known names, and failing that with the most cells that start like a name."""
-    named = [cell for cell in cells if re.search(r"[^\W\d_]", cell) and not _is_value(cell)]
-    return count_known(named, mapping), len(named), len(cells)
-
-
-def _is_value(cell: str) -> bool:
-    return any(re.match(form, cell.strip()) for form in (NUMBER, DECIMAL_COMMA, r"[0-9]+[-/.:][0-9A-Za-z]+[-/.:][0-9]"))
-
-
-def _names_without_header(
-    path: Path, cells: Sequence[str], row: int, mapping: Mapping[str, Any], always: bool
-) -> list[str]:
-    """Nothing if `cells` are a header. Otherwise the columns go by letter, or by number if `mapping` does so.
-
-    Unless that is `always` so, `mapping` must show that the user knows of it.
-    """
-    filled = [cell for cell in cells if cell]
-    if 2 * sum(map(_is_value, filled)) <= len(filled) or filled == list(map(str, range(len(filled)))):
-        return []
-    letters = chain.from_iterable(product(ascii_uppercase, repeat=size) for size in (1, 2, 3))
-    by_letter, by_number = list(map("".join, islice(letters, len(cells)))), list(map(str, range(len(cells))))
-    for names in (by_letter, by_number):
-        if (action := set(map(str, as_list(mapping.get("tag") or mapping.get("action"))))) and action <= set(names):
-            return names
-    problem = f"{path} has no header: row {row} holds values ({format_names(filled, 3)}), and no row holds names"
-    remedy = "Add a row of names, or map the columns by letter, as in env.columns.action=B."
-    require(always, f"{problem}. {remedy}")
-    warn(f"{problem}. {remedy}")
-    return by_letter
-
-
-def _chunks(rows: Iterable[Sequence[str | None]], used: list[str]) -> Iterator[ColumnChunk]:
+def as_chunks(rows: Iterable[Sequence[str | None]], used: list[str]) -> Iterator[ColumnChunk]:
     """`rows` hold the cells of the `used` columns."""
     rows = iter(rows)
     while block := list(islice(rows, 1 + CHUNK_CELLS // len(used))):
         yield {name: pa.array(cells, pa.string()) for name, cells in zip(used, zip(*block, strict=True), strict=True)}
 
 
+def _encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(files.BLOCK_BYTES) + file.readline(files.BLOCK_BYTES)
+    found = charset_normalizer.from_bytes(
+        head[: len(head) // 2 * 2 if len(head) > files.BLOCK_BYTES else None],
+        cp_isolation=list(ENCODINGS),
+        threshold=1e9,
+        preemptive_behaviour=False,
+    ).best()
+    return ENCODINGS[found.encoding if found else "utf_8"]
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
+    with path.open(encoding=encoding, newline="") as file:
+        yield from iter(lambda: file.readline(files.BLOCK_BYTES), "")
+
+
+def _cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """Columns that are lined up with spaces may have any number of them between."""
+    lines = (line.strip().lstrip("#% ") for line in lines) if delimiter == " " else lines
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
 def open_csv(path: Path, mapping: Mapping[str, Any]) -> TableFile:
-    """Tries each delimiter on each of the first rows, and takes the one that is most like a header."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(islice(iter(lambda: file.readline(files.BLOCK_BYTES), ""), HEAD_ROWS))
-    require(any(line.strip() for line in lines), f"{path} is empty.")
-    candidates = []
-    for delimiter in DELIMITERS:
-        split = [line[: csv.field_size_limit() - 1] for line in lines]
-        rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in split]
-        # A title has words too, but it is not as wide as the rows of data.
-        scores = [(*_header_score(cells, mapping), number, cells) for number, cells in enumerate(rows)]
-        width = len(next(filter(None, reversed(rows))) or ())
-        candidates += [
-            ((known, size >= width > 1, words, size), at, delimiter, it) for known, words, size, at, it in scores
-        ]
-    _, header, delimiter, cells = max(candidates, key=lambda candidate: candidate[0])
-    names = [cell.strip() for cell in cells]
-    if by_place := _names_without_header(path, names, header + 1, mapping, always=False):
-        names, header = by_place, -1
-    body = [line for line in lines[header + 1 :] if line.strip()]
+    lines = list(islice(_lines(path, encoding := _encoding(path)), HEAD_ROWS))
+    require(filled := [line.strip(" \r\n") for line in lines if line.strip(DELIMITERS + "\r\n")], f"{path} is empty.")
+    sample = "\n".join(" ".join(filter(None, line[:SAMPLE_CHARACTERS].split(" "))) for line in filled)[
+        :SAMPLE_CHARACTERS
+    ]
+    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), list(DELIMITERS))
+    delimiter = (dialect and dialect.delimiter) or ","
+    rows = [[cell.strip() for cell in next(_cells([line[: csv.field_size_limit() - 1]], delimiter))] for line in lines]
+    names, start = columns_and_start(path, rows, find_header(rows, mapping), mapping, lenient=False)
+    body = [row for row in rows[start:] if any(row)]
     if not body and len(lines) < HEAD_ROWS:
-        return TableFile(names, 0, header + 2, lambda used: iter(()))
-    if body and all(line.rstrip("\r\n").endswith(delimiter) and line.count(delimiter) == len(names) for line in body):
-        names.append("")  # rows that end in a delimiter, below a header that does not
+        return TableFile(names, 0, start + 1, lambda used: iter(()))
+    if body and all(len(row) == len(names) + 1 and not row[-1] for row in body):
+        names = [*names, ""]  # rows that end in a delimiter, below a header that does not
+    elif names[-1] in ("", "Comment") and all(len(row) == len(names) - 1 for row in body):
+        names = names[:-1]  # the opposite, as LabVIEW writes
 
     def read(used: list[str]) -> Iterator[ColumnChunk]:
         indices, done = [names.index(name) for name in used], 0
-        # Arrow is fast, but stops at a row of another width. A Python callback for such rows would run on Arrow's
-        # threads, which can abort the interpreter as it exits, so Python's own reader takes over from there.
-        with suppress(pa.ArrowInvalid), _arrow_reader(path, delimiter, header + 1, len(names), indices) as reader:
-            for batch in reader:
-                done += len(batch)
-                yield dict(zip(used, batch.columns, strict=True))
-            return
-        yield from _chunks(_uneven_rows(path, delimiter, header + 1, done, len(names), indices), used)
+        # Arrow is fast, but stops at a row of another width, or that is not UTF-8. A Python callback for such rows
+        # would run on Arrow's threads, which can abort the interpreter as it exits, so Python's reader takes over.
+        if delimiter != " " and encoding != "utf_16":
+            with suppress(pa.ArrowInvalid), _arrow_reader(path, delimiter, start, len(names), indices) as reader:
+                for batch in reader:
+                    done += len(batch)
+                    yield dict(zip(used, batch.columns, strict=True))
+                return
+        rest = enumerate(_cells(islice(_lines(path, encoding), start, None), delimiter), start + 1)
+        yield from as_chunks((picked(*it, indices) for it in islice(rest, done, None)), used)
 
-    records = sum(1 for _ in csv.reader((line[:1000] for line in body), delimiter=delimiter))
-    return TableFile(names, path.stat().st_size * records // max(1, sum(map(len, body))), header + 2, read, True)
+    def picked(number: int, cells: list[str], indices: list[int]) -> list[str | None]:
+        """An empty row may have any width."""
+        if len(cells) != len(names) and (text := delimiter.join(cells)).strip(DELIMITERS):
+            problem = f"{path}, row {number}, has {len(cells)} cells, but the header has {len(names)}: {text[:60]!r}"
+            raise UserError(f"{problem}. Fix or remove the row, and put quotes around any cell with a {delimiter!r}.")
+        return [cells[index] or None if len(cells) == len(names) else None for index in indices]
+
+    records = sum(1 for _ in csv.reader((line[:1000] for line in lines[start:]), delimiter=delimiter))
+    return TableFile(
+        names, path.stat().st_size * records // max(1, sum(map(len, lines[start:]))), start + 1, read, True
+    )
 
 
 def _arrow_reader(path: Path, delimiter: str, skipped: int, width: int, indices: list[int]) -> Any:
@@ -118,35 +108,18 @@ def _arrow_reader(path: Path, delimiter: str, skipped: int, width: int, indices:
     return pa.csv.open_csv(path, reading, parsing, as_text)
 
 
-def _uneven_rows(
-    path: Path, delimiter: str, skipped: int, done: int, width: int, indices: list[int]
-) -> Iterator[list[str | None]]:
-    """The rows after the first `done`. An empty row may have any width."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = islice(csv.reader(islice(file, skipped, None), delimiter=delimiter), done, None)
-        for number, cells in enumerate(rows, skipped + done + 1):
-            if len(cells) != width and (text := delimiter.join(cells)).strip(f"{DELIMITERS} "):
-                problem = f"{path}, row {number}, has {len(cells)} cells, but the header has {width}"
-                remedy = f"Fix or remove the row, and put quotes around any cell with a {delimiter!r}."
-                raise UserError(f"{problem}: {text[:60]!r}.\n{remedy}")
-            yield [cells[index] or None if len(cells) == width else None for index in indices]
-
-
 def open_json_lines(path: Path, mapping: Mapping[str, Any]) -> TableFile:
     """One object in each line. The keys of nested objects become columns with dotted names."""
 
     def objects() -> Iterator[dict[str, Any]]:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(files.BLOCK_BYTES), ""), 1):
-                try:
-                    yield dotted(json.loads(line) if line.strip() else {})
-                except (json.JSONDecodeError, AttributeError, RecursionError) as error:
-                    raise UserError(
-                        f"{path}, row {number}, is not one JSON object. JSON Lines has one in each line."
-                    ) from error
+        for number, line in enumerate(_lines(path, _encoding(path)), 1):
+            try:
+                yield dotted(json.loads(line) if line.strip() else {})
+            except (json.JSONDecodeError, AttributeError, RecursionError) as error:
+                raise UserError(f"{path}, row {number}, is not one JSON object, as JSON Lines needs.") from error
 
     def read(used: list[str]) -> Iterator[ColumnChunk]:
-        return _chunks(([_json_text(row.get(name)) for name in used] for row in objects()), used)
+        return as_chunks(([_json_text(row.get(name)) for name in used] for row in objects()), used)
 
     names = list(dict.fromkeys(name for row in islice(objects(), JSON_HEAD_ROWS) for name in row))
     require(names, f"{path} is empty.")
@@ -157,53 +130,6 @@ def _json_text(value: Any) -> str | None:
     return value if isinstance(value, str | None) else json.dumps(value)
 
 
-def open_workbook(path: Path, mapping: Mapping[str, Any]) -> TableFile:
-    """Reads the sheet whose header has the most known names. A formula's cell gives the value that Excel saved."""
-    with ZipFile(path) as archive:
-        require_memory(path, sum(entry.file_size for entry in archive.infolist()))
-    headers = {}
-    with closing(_load_workbook(path)) as book:
-        for sheet in book.worksheets:
-            rows = [[(cell or "").strip() for cell in row] for row in islice(_sheet_rows(sheet), HEAD_ROWS)]
-            scores = [_header_score([cell for cell in row if cell], mapping) for row in rows]
-            if any(size for *_, size in scores):
-                header = scores.index(max(scores))
-                headers[sheet.title] = scores[header], header, rows[header]
-    require(headers, f"{path} is empty.")
-    title = max(headers, key=lambda title: headers[title][0])
-    (known, *_), header, names = headers[title]
-    if known and len(alike := [name for name, (score, *_) in headers.items() if score[0] == known]) > 1:
-        raise UserError(
-            f"{path} has several sheets with these columns: {format_names(alike)}. Save each as its own file."
-        )
-    if by_place := _names_without_header(path, names, header + 1, mapping, always=True):
-        names, header = by_place, -1
-
-    def read(used: list[str]) -> Iterator[ColumnChunk]:
-        indices = [names.index(name) for name in used]
-        with closing(_load_workbook(path)) as book:
-            rows = islice(_sheet_rows(book[title]), header + 1, None)
-            yield from _chunks(([row[at] if at < len(row) else None for at in indices] for row in rows), used)
-
-    return TableFile(names, 0, header + 2, read, True)
-
-
-def _load_workbook(path: Path) -> Any:
-    import openpyxl  # imported late because it is slow to load
-
-    with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no data
-        return openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
-
-
-def _sheet_rows(sheet: Any) -> Iterator[list[str | None]]:
-    sheet.reset_dimensions()  # other programs often write a wrong size
-    return ([None if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
-
-
-for _open, _extensions in {
-    open_csv: "csv tsv txt",
-    open_json_lines: "jsonl ndjson json",
-    open_workbook: "xlsx xlsm",
-}.items():
+for _open, _extensions in {open_csv: "csv tsv txt dat lvm", open_json_lines: "jsonl ndjson json"}.items():
     for _extension in _extensions.split():
         READERS.add(_extension, _open, __name__)

@@ -9,26 +9,20 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dateutil.parser import parse
 
 from rrl.core import UserError, normalize_name
-from rrl.data.readers.tables.cells import DECIMAL_COMMA, NUMBER, THOUSANDS, Column, is_text, trim_text
+from rrl.data.numbers import DECIMAL_COMMA, NUMBER, matches, tidied
+from rrl.data.readers.tables.cells import Column, is_text, trim_text
 from rrl.data.readers.tables.files import TableFile
 
 DAY = 86_400
 COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)[t_ ]?([0-2]\d)([0-5]\d)([0-5]\d)(z?)$"  # 20260131T140500
 DATE_AND_CLOCK = (
-    r"(?s)^(?P<date>.*?)(?:[t_ ,]*(?P<hour>\d{1,3}):(?P<minute>[0-5]?\d)(?::(?P<second>[0-6]?\d(?:[.,]\d+)?))?"
+    r"(?s)^(?P<date>.*?)(?:[t_ ,]*(?P<hour>\d{1,5}):(?P<minute>[0-5]?\d)(?::(?P<second>[0-6]?\d(?:[.,]\d+)?))?"
     r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?:[a-z]{1,5})?\s*(?:(?P<zone_hours>[-+]\d\d?):?(?P<zone_minutes>\d\d)?)?)?$"
 )
-IGNORED_WORDS = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|of|at")
-# Each of these can mean one thing only. The patterns are for a date's parts, joined by spaces.
-PLAIN_DATES = [
-    "%Y %m %d",
-    "%Y%m%d",
-    *(it.replace("b", month) for it in ("%Y %b %d", "%d %b %Y", "%b %d %Y") for month in "bB"),
-]
-PLAIN_DATES += ["%d %b %y", "%d %B %y", "%b %d %y", "%B %d %y"]
-ORDERS = {"day first": ("%d %m %Y", "%d %m %y"), "month first": ("%m %d %Y", "%m %d %y"), "year first": ("%y %m %d",)}
+ELAPSED = r"(?:(\d{1,6}) ?d(?:ays?)?)?"  # what stands before the clock in a duration
 SECONDS_IN = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
@@ -39,21 +33,21 @@ class TimeReader:
         self.pattern, self.dated, self.clock_only = pattern, False, False
         self.as_dates: bool | None = True if pattern else None  # and not as numbers; the first cell decides
         self.codes: dict[str, int] = {}
-        self.midnights: list[list[float]] = []  # each date's in each of ORDERS, or NaN where it cannot be read so
+        self.midnights: list[list[float]] = []  # see `_midnights`
         self.places: list[str] = []  # where each date first stands
 
     def read(self, columns: Sequence[Column], parts: Sequence[Any]) -> np.ndarray:
         """`[N]` numbers or seconds, or for text `[N, 2]`: the date's number and the seconds since its midnight."""
         column, cells = columns[0], parts[0]
         if len(parts) > 1:
-            cells = pc.binary_join_element_wise(
-                *(pc.replace_substring_regex(trim_text(it), r"[T ]00:00:00(\.0*)?$", "") for it in parts), " "
-            )
+            texts = (pc.replace_substring_regex(trim_text(it), r"[T ]00:00:00(\.0*)?$", "") for it in parts)
+            cells = pc.binary_join_element_wise(*texts, " ")
         if isinstance(cells, pa.Array) and pa.types.is_temporal(cells.type):
             return self._typed(cells)
-        if self.as_dates is None and is_text(cells) and (first := trim_text(cells).drop_null()[:1].to_pylist()):
-            is_number = any(re.match(form, first[0]) for form in (NUMBER, DECIMAL_COMMA, THOUSANDS))
-            self.as_dates = not is_number or bool(re.match(COMPACT, first[0]))
+        if self.as_dates is None and is_text(cells) and len(first := tidied(trim_text(cells).drop_null()[:1])):
+            self.as_dates = bool(
+                matches(first, COMPACT).true_count or matches(first, f"{NUMBER}|{DECIMAL_COMMA}").false_count
+            )
         if not (self.as_dates and isinstance(cells, pa.Array)):
             return column.numbers(cells).astype(np.float64, copy=False)
         coded = trim_text(cells).dictionary_encode()
@@ -66,7 +60,7 @@ class TimeReader:
         """`[N]`, from all that `read` returned."""
         if times.ndim > 1:
             times = self._choose_order()[np.nan_to_num(times[:, 0]).astype(int)] + times[:, 1]
-        if self.clock_only:  # it wraps around at midnight
+        if self.clock_only and not (times > DAY).any():  # it wraps around at midnight
             times = times + DAY * np.cumsum(np.diff(times, prepend=times[0]) < -DAY / 2)
         return times
 
@@ -99,11 +93,8 @@ class TimeReader:
 
         hour, half, zone = number("hour"), parts.field("half").to_numpy(False), number("zone_hours")
         hour = np.where(half == "", hour, hour % 12 + 12 * (half == "p"))
-        seconds = (
-            3600 * (hour - zone)
-            + 60 * (number("minute") - np.copysign(number("zone_minutes"), zone))
-            + number("second")
-        )
+        minutes = 60 * (hour - zone) + number("minute") - np.copysign(number("zone_minutes"), zone)
+        seconds = 60 * minutes + number("second")
         dates = parts.field("date").dictionary_encode()
         indices = dates.indices.to_numpy()
         for date, first in zip(dates.dictionary.to_pylist(), np.unique(indices, return_index=True)[1], strict=True):
@@ -112,19 +103,14 @@ class TimeReader:
         return np.stack([np.array([self.codes[it] for it in dates.dictionary.to_pylist()])[indices], seconds], 1)
 
     def _add_date(self, date: str, place: str, cell: str) -> None:
-        words = [word for word in re.findall(r"\d+|[^\W\d]+", date[:80]) if not IGNORED_WORDS.fullmatch(word)]
-        text = " ".join("sep" if word == "sept" else word for word in words)
-        plain = _midnight(text, PLAIN_DATES if re.search(r"^\d{4}|[a-z]", text) else []) if date else 0.0
-        midnights = [_midnight(text, patterns) if np.isnan(plain) else plain for patterns in ORDERS.values()]
-        if np.isnan(plain) and "." in date and not np.isnan(midnights[0]):  # with dots, the day comes first
-            midnights[1] = np.nan
-        if np.isnan(midnights).all() or (self.codes and self.clock_only != (not date)):
+        elapsed = re.fullmatch(ELAPSED, date)
+        midnights = [DAY * float(elapsed[1] or 0)] * 3 if elapsed else _midnights(date[:80])
+        if np.isnan(midnights).all() or (self.codes and self.clock_only != bool(elapsed)):
             remedy = (
-                "If the row is a second header, units or a summary, remove it. Otherwise fix the cell, or give its "
+                "Fix or remove the row, give env.time_format='%d.%m.%Y %H:%M' or the like, or set env.columns.time."
             )
-            remedy += "format, as in env.time_format='%d.%m.%Y %H:%M'."
             _refuse(place, cell, f"which is no date or time like those that rrl knows. {remedy}")
-        self.codes[date], self.dated, self.clock_only = len(self.codes), bool(date), not date
+        self.codes[date], self.dated, self.clock_only = len(self.codes), not elapsed, bool(elapsed)
         self.midnights.append(midnights)
         self.places.append(f"{place} has {cell[:40]!r}")
 
@@ -139,9 +125,8 @@ class TimeReader:
             shortest = min(map(np.ptp, fitting))
             fitting = [it for it in fitting if np.ptp(it) <= 100 * shortest]
         if len(unclear := np.flatnonzero(np.ptp(fitting, axis=0))):
-            raise UserError(
-                f"{self.places[unclear[0]]}, and no date shows whether the day or the month comes first. {advice}"
-            )
+            problem = "no date shows whether the day or the month comes first"
+            raise UserError(f"{self.places[unclear[0]]}, and {problem}. {advice}")
         return fitting[0]
 
 
@@ -154,11 +139,23 @@ def with_date_column(time: list[str], file: TableFile) -> list[str]:
     return [dates[0], *time] if first and re.match(r"\d\d?:\d\d", first[0]) else time
 
 
-def _midnight(text: str, patterns: Sequence[str]) -> float:
-    for pattern in patterns:
-        with suppress(ValueError):
-            return datetime.strptime(text, pattern).replace(tzinfo=UTC).timestamp()
-    return np.nan
+def _midnights(date: str) -> list[float]:
+    """In seconds, with the day, the month or the year first. It is NaN for an order that does not fit."""
+    numbers, is_plain = list(map(int, re.findall(r"\d+", date))), bool(re.search(r"^\d{4}|[a-z]", date))
+    found, flags = [np.nan] * 3, [{"dayfirst": not is_plain}, {}, {"yearfirst": not is_plain}]
+    for order in range(3 * bool(re.search(r"\d{8}|\d\D+\d", date))):
+        with suppress(
+            ValueError, OverflowError, ArithmeticError
+        ):  # a year may be missing, so the default is a leap year
+            day = parse(re.sub(r"[\W_]+", " ", date), default=datetime(2000, 1, 1), ignoretz=True, **flags[order])
+            if (
+                is_plain
+                or numbers[:2] == [[day.day, day.month], [day.month, day.day], [day.year % 100, day.month]][order]
+            ):
+                found[order] = day.replace(tzinfo=UTC).timestamp()
+    if "." in date and not is_plain and not np.isnan(found[0]):  # with dots, the day comes first
+        found[1] = np.nan
+    return found
 
 
 def _refuse(place: str, cell: str, problem: str) -> NoReturn:
