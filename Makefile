@@ -27,7 +27,7 @@ demo-plant: $(VENV)/.all
 	$(BIN)/rrl fit env=$(OUT)/plant.yaml out=$(OUT)/world
 	$(BIN)/rrl train env=$(OUT)/plant.yaml algo=model_based world.path=$(OUT)/world out=$(OUT)/policy
 	$(BIN)/rrl compare runs=$(OUT)/policy
-	$(BIN)/rrl export run=$(OUT)/policy out=$(OUT)/policy.onnx guard=true
+	$(BIN)/rrl export run=$(OUT)/policy out=$(OUT)/policy.onnx
 
 install: $(VENV)/.all
 

@@ -37,19 +37,24 @@ def test_the_walkthrough_runs_as_printed_and_its_guard_works_on_the_true_buildin
     assert re.findall("warning: ([^:]*)", done.stderr) == ["The behaviour is nearly deterministic"]  # as the page says
     assert re.search(r"verdict +better", done.stdout)
 
-    # On the true building, through onnxruntime alone. A week has a lost reading, and the last one a Fahrenheit sensor.
+    # On the true building, through onnxruntime alone. The last week has a lost reading, a spike and a stuck sensor.
     session, env = onnxruntime.InferenceSession("runs/demo-plant/policy.onnx"), Building()
     size, statuses = session.get_inputs()[1].shape[1], np.zeros((11, STEPS_IN_WEEK), int)
+    faults = (
+        {100: np.nan, 200: 500} | dict.fromkeys(range(300, 310), np.nan) | dict.fromkeys(range(500, STEPS_IN_WEEK), 20)
+    )
     for week in range(11):
         observation, carry, action = env.reset(seed=week)[0], np.zeros((1, size), "f"), np.full((1,), np.nan, "f")
         for step in range(STEPS_IN_WEEK):
             valve = observation[6]
-            if week == 10 and (step == 100 or step >= 500):
-                observation[0] = np.nan if step == 100 else 32 + 1.8 * observation[0]
+            observation[0] = faults.get(step, observation[0]) if week == 10 else observation[0]
             inputs = {"observation": observation[None], "carry": carry, "first": np.array([step == 0])}
             applied = action.reshape(1, *session.get_inputs()[3].shape[1:])
             action, carry, (statuses[week, step],) = session.run(None, inputs | {"applied_action": applied})
             assert 0 <= action.item() <= 100 and abs(action.item() - valve) <= 10.001
             observation = env.step(action.ravel())[0]
-    print(f"flagged {(statuses[:10] > 0).mean():.2%}")
-    assert (statuses[:10] > 0).mean() < 0.01 and statuses[10, 100] == 1 and (statuses[10, 500:] == 2).all()
+    print(
+        f"flagged {(statuses[:10] > 0).mean():.2%}; a stuck sensor after {np.flatnonzero(statuses[10] < 2)[-1] - 499} steps"
+    )
+    assert (statuses[:10] > 0).mean() < 0.01 and statuses[10, [100, 200, 309]].tolist() == [1, 2, 2]
+    assert (statuses[10, 700:] == 2).all()
