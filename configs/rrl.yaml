@@ -2,8 +2,8 @@
 # The keys under `algo` and `model` have their defaults in each algorithm's and memory's own Python file.
 defaults:
   - _self_
-  - algo: cql
   - model: lstm
+  - algo: cql
   - env: null
   - logger: local
   - optional hydra_defaults/launcher@hydra.launcher: null # these two follow a sweep's launcher and sweeper
@@ -11,6 +11,7 @@ defaults:
   - recipe: null # an algorithm with its published networks and settings
   - learner: null # an algorithm and a memory under one name, for a sweep that does not cross the two
   - optional recipe/single_steps@_global_: ${recipe}_${model} # the batch of a recipe that is given no memory
+  - pomdp: null # one way to hide the state, for sweep=pomdp
   - sweep: null
 
 env:
@@ -19,6 +20,12 @@ env:
   dataset: null # a Minari id, a D4RL name, or a path; null learns online
   observe: null # what the agent sees: null for all, a list of indices, keys or columns, or a name from observe_sets
   observe_sets: {} # named lists of indices; presets define positions and velocities
+  privileged: false # critics and worlds also read the entries that observe hides
+  corrupt: # of what the agent sees, in the data and the simulator alike; see docs/partial_observability.md
+    noise: 0.0 # Gaussian, in each entry's standard deviations
+    flicker: 0.0 # the probability that a whole frame is lost
+    dropout: 0.0 # the probability that one entry is lost
+    delay: 0 # the steps by which observations arrive late
   columns: # of a table: a name, a prefix* or a list; null finds them by name, and [] is none
     observation: null
     action: null
@@ -95,6 +102,7 @@ eval:
   updates: null # auto: gradient updates of the fqe fit
   every: null # auto: updates between evaluations
   episodes: 20 # 0 turns evaluation off
+  deterministic: true # false samples the actions
   num_envs: 10 # simulators stepped together; the returns do not depend on it
   holdout: null # auto: the fraction of the data that is held out to measure errors on; 0.1 with no simulator
 

@@ -1,4 +1,4 @@
-"""Finds algorithms, memories and readers by name. Each registers itself when its module is imported.
+"""Finds algorithms, memories, actors and readers by name. Each registers itself when its module is imported.
 
 Only three kinds of plug-in are imported: rrl's own, an installed package's entry point, and those that the user
 lists in `plugins`. A plug-in name that comes from a stored file is only shown in messages.
@@ -78,6 +78,7 @@ class Registry(Generic[Entry]):
 
 ALGORITHMS = Registry[Algorithm]("algo", "rrl.algorithms", "algos")
 MEMORIES = Registry[MemoryType]("model", "rrl.memories", "nn.memory")
+ACTORS = Registry[type]("model.actor", "rrl.actors", "nn.actors")
 READERS = Registry[Callable[..., Any]]("reader", "rrl.readers")  # by file extension, without the dot
 REGISTERED_GROUPS: dict[str, Registry] = {"algo": ALGORITHMS, "model": MEMORIES}
 

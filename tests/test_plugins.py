@@ -15,7 +15,7 @@ import yaml
 import rrl
 from helpers import QUICK, ROOT, SEED, assert_same_training, config_of, jobs_of, pendulum, result_of, write_sqlite
 from rrl import plugin
-from rrl.registry import ALGORITHMS, MEMORIES, READERS
+from rrl.registry import ACTORS, ALGORITHMS, MEMORIES, READERS
 
 EXAMPLE = ROOT / "examples" / "plugin"
 BOTH = "plugins=[rrl_example.awr,rrl_example.leaky]"
@@ -25,7 +25,7 @@ def forget_plugins():
     """As a new process would start."""
     for name in [name for name in sys.modules if name.startswith(("rrl_example", "my_"))]:
         del sys.modules[name]
-    for registry in (ALGORITHMS, MEMORIES, READERS):
+    for registry in (ACTORS, ALGORITHMS, MEMORIES, READERS):
         vars(registry).pop("installed", None)
         for name in [name for name, module in registry.modules.items() if not module.startswith("rrl.")]:
             del registry.entries[name], registry.modules[name]
@@ -216,3 +216,110 @@ def test_a_notebooks_plugin_gets_advice_that_can_be_followed():
     forget_plugins()
     with pytest.raises(ValueError, match="Run the notebook cell"):
         rrl.load_policy(run)
+
+
+def plugin_learner(change):
+    from rrl_example.awr import AWR, AWRConfig
+
+    class Mine(AWR):
+        traceable, made = True, []
+
+        def __init__(self, spec, scales, model, config):
+            super().__init__(spec, scales, model, config)
+            change(self)
+            self.average = plugin.frozen_copy(self.actor)
+            self.made.append(self)
+
+    ALGORITHMS.modules.pop("mine", None)
+    plugin.register_algorithm("mine", AWRConfig, continuous=Mine)
+    return Mine
+
+
+def test_what_is_saved_is_what_was_trained():
+    mine = plugin_learner(lambda learner: learner.actor.head.__setitem__(1, torch.nn.LeakyReLU(0.7)))
+    run = rrl.train(pendulum("algo=mine"))
+    features = torch.randn(9, (trained := mine.made[0].average).encoder.output_size)
+    torch.testing.assert_close(rrl.load_policy(run).network().head(features), trained.head(features))
+    plugin_learner(lambda learner: learner.actor.head.__setitem__(1, torch.nn.Dropout()))
+    with pytest.raises(ValueError, match=r"head.1 is not what the model.* register_actor"):
+        rrl.train(pendulum("algo=mine"))
+
+
+def test_tracing_keeps_a_batch_norm_that_only_updates_its_statistics():
+    def add_norm(learner):
+        learner.norm, losses = torch.nn.BatchNorm1d(1), learner.losses
+        learner.losses = lambda batch: (learner.norm(batch.rewards.reshape(-1, 1)), losses(batch))[1]
+
+    mine = plugin_learner(add_norm)
+    for trace in ("true", "false"):
+        rrl.train(pendulum("algo=mine", "train.steps=20", f"train.trace={trace}"))
+    torch.testing.assert_close(*(it.state_dict() for it in mine.made), atol=0, rtol=0)
+
+
+def test_a_memory_with_complex_weights_trains_and_is_saved_whole():
+    class Rotating(plugin.Memory):
+        def __init__(self, input_size, config):
+            super().__init__((4, 2), 4)
+            self.layer, self.turn = torch.nn.Linear(input_size, 4), torch.nn.Parameter(torch.full((4,), 0.5 + 0.5j))
+
+        def step(self, x, carry):
+            state = torch.view_as_complex(carry.contiguous()) * self.turn + self.layer(x)
+            return state.real, torch.view_as_real(state)
+
+    plugin.register_memory("rotating", Rotating)
+    run = rrl.train(pendulum("model=rotating"))
+    turn = rrl.load_policy(run).network().encoder.memory.turn
+    assert 0 < (turn.imag - 0.5).abs().min() < 0.1
+    assert torch.equal(turn, torch.load(run / "checkpoint.pt")["learner"]["average.encoder.memory.turn"])
+
+
+def test_an_edited_plugin_gets_new_jobs_and_its_results_are_not_pooled(rrl_command, inline_jobs):
+    source = (EXAMPLE / "rrl_example" / "awr.py").read_text()
+    for edit, seeds in (("", "0"), ("", "0"), ("\n# edited", "0,1")):
+        forget_plugins()
+        Path("my_awr.py").write_text(source + edit)
+        sweep = rrl.train(["-m", *pendulum("plugins=[my_awr]", "algo=awr", f"seed={seeds}", "out=sweep")])
+    assert len(jobs_of(sweep)) == 3
+    out = rrl_command("report", "runs=sweep")[1]
+    assert "1 of 1" in out and "2 of 2" in out
+
+
+@pytest.mark.parametrize(
+    "options", [["algo=dt"], ["algo=td3_bc", "model.actor=mixture"], ["algo=awr", "model.actor=flow"]], ids=str
+)
+def test_other_policies_resume_sweep_and_export(options, installed, rrl_command, inline_jobs):
+    run = rrl.train(pendulum(*options, "train.steps=2"))
+    forget_plugins()
+    assert rrl_command("resume", f"run={run}", "train.steps=4")[0] == 0
+    assert_same_training(run, jobs_of(rrl.train(["-m", *pendulum(*options, "seed=0,1")]))[0])
+    assert rrl.export(run).exists()
+
+
+def test_an_actor_keeps_a_chunk_of_actions_in_the_carry():
+    class Repeat(plugin.ActorHead):
+        state_size = 2
+
+        def __init__(self, feature_size, spec, model):
+            super().__init__()
+            self.layer = torch.nn.Linear(feature_size, 1)
+
+        def forward(self, features):
+            return self.layer(features).tanh()
+
+        def act(self, output):
+            return output
+
+        def log_prob(self, output, actions):
+            return -(output - actions).square().sum(-1)
+
+        def step(self, output, state, sampled):
+            action = torch.where(state[..., 1:] > 0, state[..., :1], output)
+            return action, torch.cat([action, (state[..., 1:] + 1) % 3], -1)
+
+    plugin.register_actor("repeat", Repeat)
+    policy = rrl.load_policy(run := rrl.train(pendulum("algo=bc", "model.actor=repeat")))
+    carry, actions = policy.initial_carry(), []
+    for step, observation in enumerate(np.random.default_rng(0).normal(size=(7, 3))):
+        action, carry = policy.act(observation, carry, first=step == 4)
+        actions.append(action.item())
+    assert (np.diff(actions) != 0).tolist() == [False, False, True, True, False, False] and rrl.export(run).exists()

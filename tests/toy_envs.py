@@ -286,3 +286,22 @@ class Stuck(Lagged):
 
 
 gym.register("Stuck-v0", Stuck, max_episode_steps=5)
+
+
+class Fork(gym.Env):
+    """A point moves on by a step at a time, and steers sideways. It succeeds if it passes a post on either side."""
+
+    observation_space, action_space = gym.spaces.Box(-9, 9, (2,)), gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = np.float32([0, 0.01 * self.np_random.normal()])
+        return self.place, {}
+
+    def step(self, action):
+        self.place = self.place + np.float32([1, action[0]])
+        success = bool(self.place[0] == 2 and abs(self.place[1]) > 1)
+        return self.place, float(success), bool(self.place[0] == 2), False, {"is_success": success}
+
+
+gym.register("Fork-v0", Fork, max_episode_steps=2)

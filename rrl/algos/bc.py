@@ -7,13 +7,13 @@ from torch import nn
 from rrl.algos.common import Learner, OfflineConfig, register_algorithm
 from rrl.config import ModelConfig, TaskInfo
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import cloning_losses, cross_entropy, masked_mean
+from rrl.losses import cross_entropy, masked_mean
 from rrl.nn import Actor
 
 
 @dataclass(frozen=True, kw_only=True)
 class BCConfig(OfflineConfig):
-    needs_rewards, clones = False, True
+    needs_rewards, clones, any_actor = False, True, True
 
     def advice(self, task: TaskInfo) -> str:
         return "learning from the rewards too: algo=cql"
@@ -33,7 +33,7 @@ class BC(Learner[BCConfig]):
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         output = self.actor(batch)[:, :-1]  # [B, T, 2A], or the logits [B, T, size]
         if not self.spec.discrete:
-            return cloning_losses(output, batch.actions, batch.mask), {}
+            return self.actor.head.losses(output, batch), {}
         errors = cross_entropy(self.spec.choices.split(output), self.spec.choices.scores_at(output, batch.actions))
         return {"imitation_loss": masked_mean(errors, batch.mask)}, {}
 

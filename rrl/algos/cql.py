@@ -17,7 +17,6 @@ from rrl.core import UserError
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, td_loss, td_target
 from rrl.losses.cql import cql_penalty, draw_from_softmax, draw_steps, uniform_near
-from rrl.nn import greedy_action, sample_actions
 
 SAMPLED_SHARE = 0.25  # of a batch's steps get the `sampled` penalty
 CANDIDATES = {"exact": 10, "sampled": 4}  # from each proposal: the paper's number, and one that learns as well
@@ -92,8 +91,8 @@ class CQL(TrustRegionLearner[CQLConfig]):
         features, critic_features, target_features = self.features(batch)  # [B, T+1, F]
         pi = self.actor.head(features)  # [B, T+1, 2A]
         history = self.critic.head.project(critic_features[:, :-1])  # [critics, B, T, W]
-        actions, log_prob = sample_actions(pi, 1)  # [B, T+1, 1, A], [B, T+1, 1]
-        greedy = greedy_action(pi)  # [B, T+1, A]
+        actions, log_prob = self.sample_with_density(pi, 1)  # [B, T+1, 1, A], [B, T+1, 1]
+        greedy = self.actor.head.act(pi)  # [B, T+1, A]
 
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [critics, B, T]
         # Sampled actions stray to where the penalty has lowered Q, and would pull all of Q down with them.
@@ -107,7 +106,7 @@ class CQL(TrustRegionLearner[CQLConfig]):
         if config.imitation:
             predicted = self.behavior(features[:, :-1])
             actor_losses, actor_metrics = self.constrained_losses(
-                batch, history, actions[:, :-1, 0], greedy[:, :-1], predicted
+                batch, history, pi[:, :-1], actions[:, :-1, 0], greedy[:, :-1], predicted
             )
             losses |= actor_losses | {"behavior_loss": self.behavior.loss(predicted, batch)}
             metrics |= actor_metrics
@@ -134,7 +133,7 @@ class CQL(TrustRegionLearner[CQLConfig]):
         If `radius` is above 0, the last n are drawn within it of the `logged` actions `[..., A]` instead.
         """
         count = self.config.num_repeat_actions
-        (now, later), (now_density, later_density) = sample_actions(torch.stack([pi, next_pi]), count)
+        (now, later), (now_density, later_density) = self.sample_with_density(torch.stack([pi, next_pi]), count)
         noise = torch.rand_like(now)
         near, near_density = uniform_near(logged, radius, noise)
         uniform_density = torch.full_like(now_density, -self.spec.actions.size * math.log(2))

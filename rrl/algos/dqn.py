@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rrl.algos.common import CriticConfig, Learner, MultiStepConfig, register_algorithm
 from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, setting
+from rrl.core import require
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import double_q_value, masked_mean, multi_step_target, td_loss
 from rrl.nn import Actor, QNetwork, encode
@@ -31,6 +32,9 @@ class DQN(Learner[Any]):
 
     def __init__(self, spec: Spec, scales: Scales, model: ModelConfig, config: CriticConfig) -> None:
         super().__init__(spec, scales, config)
+        require(
+            not spec.privileged, "This algorithm's critic is its policy, so it takes no env.privileged. Use algo=iql."
+        )
         self.critic = QNetwork(spec, model, scales)
         self.target = frozen_copy(self.critic)
         self.average_weights()  # between nearly equal actions, the argmax flips with each update's noise

@@ -12,9 +12,9 @@ from rrl.algos.common import BehaviorModel, EnsembleConfig, Learner, OfflineConf
 from rrl.algos.common.behavior import unexplained_share
 from rrl.algos.common.optim import frozen_copy, polyak_update
 from rrl.config import Config, ModelConfig, TaskInfo, TrainConfig, setting
-from rrl.core import UserError
+from rrl.core import UserError, require
 from rrl.data import Batch, Scalars, Scales, Spec
-from rrl.losses import cloning_losses, cross_entropy, expectile_loss, masked_mean, td_loss, td_target
+from rrl.losses import cross_entropy, expectile_loss, masked_mean, td_loss, td_target
 from rrl.nn import Actor, Critic, QNetwork, action_std, encode, greedy_action, mlp
 
 MAX_WEIGHT = 100.0
@@ -24,6 +24,7 @@ MAX_ADVANTAGE = 3.0  # in standard deviations; without it, a few of the critic's
 
 @dataclass(frozen=True, kw_only=True)
 class IQLConfig(OfflineConfig, EnsembleConfig):
+    any_actor = True
     expectile: float = setting(0.8, above=0, below=1)  # 0.5 values the behaviour, and nearer 1 its best actions
     beta: float = setting(3.0, at_least=0)  # how much more a better action is copied; 0 is plain cloning
     standardize_advantages: bool = True
@@ -45,6 +46,7 @@ class IQLConfig(OfflineConfig, EnsembleConfig):
             )
 
     def auto(self, task: TaskInfo, config: Config) -> dict[str, Any]:
+        require(not self.likelihood or config.model.actor == "gaussian", "algo.likelihood needs model.actor=gaussian.")
         if task.discrete:  # the cross-entropy is a likelihood either way
             self.require_continuous_for((), {}, {})
         return super().auto(task, config)
@@ -60,7 +62,9 @@ class _SharedIQL(Learner[IQLConfig]):
         super().__init__(spec, scales, config)
         self.actor = Actor(spec, model, scales)
         self.critic: Any = (
-            QNetwork(spec, model, scales) if spec.discrete else Critic(spec, model, scales, config.num_critics)
+            QNetwork(spec.for_critics, model, scales)
+            if spec.discrete
+            else Critic(spec, model, scales, config.num_critics)
         )
         self.target = frozen_copy(self.critic)
         if config.likelihood and not spec.discrete:  # the standard deviation then follows the last layer's bias alone
@@ -132,7 +136,7 @@ class IQL(_SharedIQL):
     def _cloning_losses(self, pi: Tensor, batch: Batch, weights: Tensor) -> Scalars:
         """For the actor's output `pi` `[B, T, 2A]` and `weights` `[B, T]`."""
         if not self.config.likelihood:
-            return cloning_losses(pi, batch.actions, batch.mask, weights)
+            return self.actor.head.losses(pi, batch, weights)
         std = action_std(self.actor.last_layer.bias)
         log_density = Normal(greedy_action(pi), std, validate_args=False).log_prob(batch.actions).sum(-1)
         return {"imitation_loss": -masked_mean(weights * log_density, batch.mask)}

@@ -14,7 +14,7 @@ from rrl.config import Config, EnvConfig, ModelConfig, TaskInfo, TrainConfig, se
 from rrl.core import require
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.deploy.policy import Policy
-from rrl.losses import ERROR_SMOOTHING, cloning_losses
+from rrl.losses import ERROR_SMOOTHING
 from rrl.nn import Actor, no_autocast
 from rrl.nn.incremental import IncrementalHead
 from rrl.runtime.trace import Traced
@@ -75,7 +75,7 @@ class ModelBased(WorldLearner[ModelBasedConfig]):
         return super().policy() if self.improves else Policy.of(self.clone)
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
-        return cloning_losses(self.actor(batch)[:, :-1], batch.actions, batch.mask), {}
+        return self.actor.head.losses(self.actor(batch)[:, :-1], batch), {}
 
     def after_step(self, metrics: Scalars) -> None:
         self.behavior_error.lerp_(metrics["imitation_loss"], ERROR_SMOOTHING)

@@ -13,12 +13,12 @@ from rrl.algos.common.optim import Multiplier, frozen_copy, polyak_update
 from rrl.config import ModelConfig, setting
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, multi_step_target, td_loss, td_target
-from rrl.nn import Actor, Critic, encode, sample_actions
+from rrl.nn import Actor, Critic, encode
 
 
 @dataclass(frozen=True, kw_only=True)
 class SACConfig(ActorConfig, MultiStepConfig, EnsembleConfig):
-    needs_data = False
+    needs_data, any_actor = False, True
     initial_temperature: float = setting(0.1, at_least=1e-6, at_most=1e6, added=True)  # of the entropy bonus
 
 
@@ -42,7 +42,7 @@ class SAC(Learner[SACConfig]):
 
     def losses(self, batch: Batch) -> tuple[Scalars, Scalars]:
         features, critic_features, target_features = encode(batch, self.actor, self.critic, self.target)  # [B, T+1, F]
-        actions, log_prob = sample_actions(self.actor.head(features), 1)  # [B, T+1, 1, A], [B, T+1, 1]
+        actions, log_prob = self.sample_with_density(self.actor.head(features), 1)  # [B, T+1, 1, A], [B, T+1, 1]
         history = self.critic.head.project(critic_features[:, :-1])  # [critics, B, T, W]
         q = self.critic.head.score(history, batch.actions[:, :, None]).squeeze(-1)  # [critics, B, T]
         target = self._target(batch, target_features, actions[:, 1:], log_prob[:, 1:, 0])

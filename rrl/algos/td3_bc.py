@@ -14,7 +14,8 @@ from rrl.config.resolve import head_width
 from rrl.core import require
 from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import masked_mean, masked_mse, td_loss, td_target
-from rrl.nn import action_std, greedy_action
+from rrl.nn import action_std
+from rrl.nn.actors.gaussian import Gaussian
 
 NOISE, NOISE_LIMIT = 0.2, 0.5  # target policy smoothing, on actions within ±1
 SATURATION, SATURATION_WEIGHT = 2.5, 0.01  # before the tanh, whose value there is 0.987
@@ -86,7 +87,7 @@ class TD3BC(TrustRegionLearner[TD3BCConfig]):
             pi, next_pi = output[:, :-1], output[:, 1:]
         predicted = self.behavior(features) if self.uses_behavior else None  # [B, T+1, A]
 
-        target = self._target(batch, target_features, greedy_action(next_pi), predicted)
+        target = self._target(batch, target_features, self.actor.head.act(next_pi), predicted)
         losses = {"td_loss": td_loss(q, target.expand_as(q), mask.expand_as(q))}
         metrics = {"q": masked_mean(q.mean(0), mask)}
         if predicted is not None:
@@ -100,19 +101,23 @@ class TD3BC(TrustRegionLearner[TD3BCConfig]):
         self, batch: Batch, history: Tensor, pi: Tensor, predicted: Tensor | None
     ) -> tuple[Scalars, Scalars]:
         """For the actor's output `pi` `[B, T, 2A]`. The critic is frozen here, so that they train only the actor."""
-        config, mask, actions = self.config, batch.mask, greedy_action(pi)
+        config, mask, actions = self.config, batch.mask, self.actor.head.act(pi)
         if config.has_fixed_balance:
             values = self.critic.head.score(history, actions[:, :, None], frozen=True).squeeze(-1)
             value = values.amin(0) if config.alpha is None else values[0]  # TD3 takes the first critic
             scale = (config.alpha or 1) / self.batch_mean(value.abs(), mask).clamp(min=1e-6)
             weight = 1 if config.actor_penalty is None else config.actor_penalty * self.spec.actions.size
-            imitation = weight * masked_mse(actions, batch.actions, mask)
-            return {"actor_loss": -scale * masked_mean(value, mask), "imitation_loss": imitation}, {}
+            losses = {"actor_loss": -scale * masked_mean(value, mask)}
+            if not isinstance(self.actor.head, Gaussian):
+                return losses | self.actor.head.losses(pi, batch, weight), {}
+            return losses | {"imitation_loss": weight * masked_mse(actions, batch.actions, mask)}, {}
         if config.imitation and predicted is not None:
-            losses, metrics = self.constrained_losses(batch, history, actions, actions, predicted[:, :-1])
+            losses, metrics = self.constrained_losses(batch, history, pi, actions, actions, predicted[:, :-1])
         else:
             value = self.critic.head.score(history, actions[:, :, None], frozen=True).amin(0).squeeze(-1)
             losses, metrics = {"actor_loss": -masked_mean(value, mask) / self.batch_std(value, mask)}, {}
+        if not isinstance(self.actor.head, Gaussian):
+            return losses, metrics
         # Deep in tanh's flat part the gradient vanishes, and the actor could not follow a critic that changes its mind.
         excess = (pi.chunk(2, -1)[0].abs() - SATURATION).relu()
         losses["actor_loss"] = losses["actor_loss"] + SATURATION_WEIGHT * masked_mean(excess.square().sum(-1), mask)

@@ -13,6 +13,7 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
 from rrl.commands.job import open_run
+from rrl.commands.job.stored_run import corruption_for
 from rrl.config.arguments import parse, require_only, to_override
 from rrl.core import UserError, aligned_rows, require, shell_argument
 from rrl.data import require_memory
@@ -52,11 +53,13 @@ def main(arguments: Sequence[str]) -> None:
 
     reward = simulator_reward(config.env, policy.spec, required=False)
 
+    corruption = corruption_for(config, policy)
+
     def write(staged: Path) -> None:
         num_envs = min(config.env.num_envs, len(seeds))
         with compute_context(torch.device("cpu"), 1, config.seed), simulators(config.env, num_envs, reward) as envs:
             require_fit(policy.spec, envs[0], "The policy")
-            returns.extend(record_episodes(staged, name, policy, envs, seeds, exploration))
+            returns.extend(record_episodes(staged, name, policy, envs, seeds, exploration, corruption))
         if simulator_kwargs(config.env).get(EARLY_CONTACTS):
             MinariStorage.read(staged).update_metadata({"requirements": ["mujoco<3.5"]})
 

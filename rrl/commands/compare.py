@@ -74,7 +74,7 @@ def _compare(values: dict[str, Any]) -> dict[str, Any]:
     device = pick_device(config.device)
     with redirect_stdout(sys.stderr):  # simulators print banners
         dataset, env = logs_of_run(config, values, "rrl compare", next(filter(None, map(run_of, paths)), None))
-    task = Task(infer_spec(dataset, env, config.env), device, dataset, env)
+    task = Task(infer_spec(dataset, env, config.env), device, dataset, env).corrupted(config)
 
     entries, details = list[dict[str, Any]](), []
     with out.locked(), compute_context(device, config.train.threads or default_threads(task.spec.size), config.seed):

@@ -64,7 +64,10 @@ def _fit(arguments: Sequence[str]) -> tuple[dict[str, Any], bool]:
         print_note(note)
     spec = infer_spec(dataset, env, config.env)
     choose_roles(dataset, spec, config.env)
-    task, threads = Task(spec, device, dataset, env), config.train.threads or default_threads(spec.size)
+    task, threads = (
+        Task(spec, device, dataset, env).corrupted(config),
+        config.train.threads or default_threads(spec.size),
+    )
     with folder.locked(), compute_context(device, threads, config.seed), Signals() as signals:
         if has_world(folder.path):
             world = load_world(folder.path)

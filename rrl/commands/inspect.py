@@ -28,6 +28,7 @@ from rrl.data.readers.in_memory import saved_data
 from rrl.data.readers.tables.columns import UnknownColumns
 from rrl.data.sources import absolute_name
 from rrl.runtime import compute_context, pick_device
+from rrl.training import Task
 
 KEYS = ("env", "seed", "out", "json", "plugins")
 DETERMINISTIC_ERROR = 0.2  # about the unexplained share of the actions' variance if one action in ten is random
@@ -84,7 +85,9 @@ def _inspect(config: Config, picture: Path, on_survey: OnSurvey) -> dict[str, An
         path = absolute_name(str(config.env.dataset))
         table = survey_columns(Path(path), config.env)
         return {"dataset": config.env.dataset, **table, "draft_task": draft_task(path, table)}
-    spec, episodes = infer_spec(dataset, env, config.env), dataset.episodes
+    spec = infer_spec(dataset, env, config.env)
+    dataset = Task(spec, pick_device("cpu"), dataset).corrupted(config).dataset or dataset
+    episodes = dataset.episodes
     if not dataset.has_rewards:
         warn("There is no reward column, so only algo=bc can learn. Set env.columns.reward=NAME or env.reward=FORMULA.")
     report = {

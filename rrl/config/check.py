@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rrl.config import AlgoConfig, Config, Settings, as_list, dotted
 from rrl.core import UserError, require, suggest
-from rrl.registry import ALGORITHMS, MEMORIES, REGISTERED_GROUPS
+from rrl.registry import ACTORS, ALGORITHMS, MEMORIES, REGISTERED_GROUPS
 
 _TYPE_NAMES = {
     int: "a whole number",
@@ -119,6 +119,7 @@ def check_stored(settings: Settings, to_train: bool) -> Config:
     """`check`, with an error that names a missing plug-in. Only training needs the algorithm's."""
     flat, plugins = dotted(settings), as_list(settings.get("plugins"))
     MEMORIES.get(str(flat.get("model.name", "lstm")), plugins)
+    ACTORS.get(str(flat.get("model.actor", "gaussian")), plugins)
     if (name := flat.get("algo.name")) and not to_train and name not in ALGORITHMS.names():
         shared = {key: value for key, value in settings["algo"].items() if key in ("name", *AlgoConfig.defaults())}
         return check(settings | {"algo": shared}, algo=AlgoConfig)

@@ -82,7 +82,8 @@ class Composer:
             # Hydra picks only files, so each registered name gets one, which `defaults: [cql, _self_]` also finds.
             for group, registry in REGISTERED_GROUPS.items():
                 Path(stubs, group).mkdir()
-                for name in set(registry.names()) - {path.stem for path in (self.folders[0] / group).glob("*.yaml")}:
+                own = (path for folder in self.folders for path in (folder / group).glob("*.yaml"))
+                for name in set(registry.names()) - {path.stem for path in own}:
                     Path(stubs, group, f"{name}.yaml").write_text(f"name: '{name}'")
             shutil.copy(next(it for folder in self.folders if (it := folder / "rrl.yaml").exists()), stubs)
             search_path = to_override([f"file://{folder}".replace("${", r"\${") for folder in self.folders])

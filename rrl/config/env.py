@@ -57,6 +57,19 @@ class MissingConfig(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CorruptConfig(Section):
+    prefix = "env.corrupt."
+    noise: float = setting(0.0, at_least=0, at_most=1000)
+    flicker: float = setting(0.0, at_least=0, at_most=1)
+    dropout: float = setting(0.0, at_least=0, at_most=1)
+    delay: int = setting(0, at_least=0, at_most=10_000)
+
+    @property
+    def given(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass(frozen=True, kw_only=True)
 class EnvConfig(Section):
     prefix = "env."
     id: str | None = None
@@ -64,6 +77,8 @@ class EnvConfig(Section):
     dataset: str | None = None
     observe: Any = None
     observe_sets: dict[str, Any] = field(default_factory=dict)
+    privileged: bool = False
+    corrupt: CorruptConfig = field(default_factory=CorruptConfig)
     action_type: str | None = setting(None, choices=("discrete", "continuous"))
     d4rl_scale: str | None = setting(None, choices=("halfcheetah", "hopper", "walker2d"))
     num_envs: int = setting(4, at_least=1, at_most=4096)

@@ -9,7 +9,7 @@ from typing import Any
 from rrl.config import Config, OnlineConfig, TaskInfo
 from rrl.config.arguments import to_override
 from rrl.core import UserError, require
-from rrl.registry import ALGORITHMS, MEMORIES
+from rrl.registry import ACTORS, ALGORITHMS, MEMORIES
 
 MAX_BATCH_STEPS = 1_000_000
 HOLDOUT = 0.1
@@ -32,6 +32,7 @@ def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Conf
         values["train.steps"] = min(values["train.steps"], most)
         values |= {"eval.every": 1_000} if (config.train.steps or most) <= 10_000 else {}
     config = config.with_values(values, only_nulls=True)
+    _require_model_fits(config, task)
     config = resolve_online(config, task, typed)
     config = config.with_values(config.model.auto(task, config), only_nulls=True)
     for key in config.unresolved_keys():
@@ -39,8 +40,26 @@ def resolve(config: Config, task: TaskInfo, typed: Collection[str] = ()) -> Conf
     if not config.train.slice_steps and config.train.batch_size * task.longest_logged > MAX_BATCH_STEPS:
         problem = f"{config.train.batch_size} whole episodes of up to {task.longest_logged:,} steps exceed"
         raise UserError(f"{problem} a batch's limit of {MAX_BATCH_STEPS:,}. Lower train.batch_size or train.seq_len.")
-    used = [*config.plugins, *ALGORITHMS.plugin_of(config.algo.name), *MEMORIES.plugin_of(config.model.name)]
-    return config.with_values({"plugins": list(dict.fromkeys(used))})
+    return config.with_values({"plugins": list(dict.fromkeys([*config.plugins, *used_plugins(config)]))})
+
+
+def used_plugins(config: Config) -> list[str]:
+    """The modules that define the run's algorithm, memory and actor, if they are not rrl's own."""
+    ACTORS.get(config.model.actor)
+    used = (ALGORITHMS, config.algo.name), (MEMORIES, config.model.name), (ACTORS, config.model.actor)
+    return [module for registry, name in used for module in registry.plugin_of(name)]
+
+
+def _require_model_fits(config: Config, task: TaskInfo) -> None:
+    algo, model = config.algo, config.model
+    if model.actor != "gaussian":
+        require(not task.discrete, "model.actor applies to continuous actions, and these are discrete. Leave it out.")
+        require(algo.any_actor, f"algo={algo.name} takes only model.actor=gaussian. Use bc, iql, td3_bc or cql.")
+    if model.reads_rewards:
+        problem = "needs model.previous_reward=false and model.target_return=null"
+        require(not algo.needs_world and config.eval.method != "compare", f"A world {problem}.")
+        require(not model.incremental, f"model.incremental {problem}.")
+    require(model.target_return is None or not config.is_online, "model.target_return needs whole logged episodes.")
 
 
 def head_width(task: TaskInfo) -> int:
@@ -59,7 +78,8 @@ def _shared_choices(config: Config, task: TaskInfo) -> dict[str, Any]:
         "model.state_shape": task.state_shape,
         "model.hidden_size": light.count_by_size(64, 64, 128, step=16),
         "model.head_sizes": [head_width(task)] * 2,
-        "model.previous_action": task.discrete or bool(config.model.incremental),
+        # The state of a delayed system is its last frame with the actions since.
+        "model.previous_action": task.discrete or bool(config.model.incremental or config.env.corrupt.delay),
         "model.incremental": False,
         "train.batch_size": 8 if not config.train.slice_steps else light.count_by_size(32, 32, 64, step=8),
         "train.burn_in": 8,

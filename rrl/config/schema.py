@@ -11,11 +11,14 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 from rrl.config import sizes
-from rrl.config.env import EnvConfig
+from rrl.config.env import CorruptConfig, EnvConfig
 from rrl.config.fields import Section, Settings, setting
 from rrl.core import UserError, require
 
 FQE_READINGS = 40  # how often FQE reads its estimate during a fit, and so its smallest number of updates
+# Keys that earlier runs lack. At these values they change neither the name of a sweep's job nor a report's groups.
+ADDED_DEFAULTS = {"env.privileged": False, "eval.deterministic": True, "model.actor": "gaussian"}
+ADDED_DEFAULTS |= {"model.previous_reward": False} | {f"env.corrupt.{it}": 0 for it in CorruptConfig.defaults()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +90,7 @@ class EvalConfig(Section):
     num_envs: int = setting(at_least=1)
     holdout: float = setting(auto=True, if_absent=0.0, at_least=0, at_most=0.5)
     updates: int | None = None
+    deterministic: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,6 +130,7 @@ class TaskInfo:
     frame_bytes: int = 1
     logged_steps: int = 0
     has_images: bool = False
+    best_return: float | None = None  # of the logged episodes
 
     @property
     def small(self) -> bool:
@@ -148,6 +153,7 @@ class AlgoConfig(Section):
     needs_rewards: ClassVar[bool] = True
     needs_world: ClassVar[bool] = False  # true for one whose learner is a `WorldLearner`
     clones: ClassVar[bool] = False  # true for one that begins by cloning, and saves an average of its actor
+    any_actor: ClassVar[bool] = False  # true for one that uses only the methods of `ActorHead`
     name: str
     gamma: float = setting(0.99, at_least=0, at_most=1)
     memory_lr_scale: float = setting(auto=True, above=0)  # the memory's learning rate, as a share of the head's
@@ -185,6 +191,10 @@ class ModelConfig(Section):
     previous_action: bool = setting(auto=True)  # also input the action that led to each frame
     incremental: bool = setting(auto=True, if_absent=False)  # add to the previous action, as a PI controller does
     layer_norm: bool = True  # in the Q heads
+    previous_reward: bool = False  # also input the reward of the step that led to each frame
+    target_return: float | None = None  # if set, also input the return to go, which starts from this, and the time step
+    actor: str = "gaussian"  # the policy's form, for continuous actions
+    actor_args: dict[str, Any] = field(default_factory=dict)  # its own settings
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -192,9 +202,14 @@ class ModelConfig(Section):
             raise UserError("model.state_shape must be a list of whole numbers, such as [2,3], or one for each part.")
         if self.incremental and (self.previous_action is False or not self.differences):
             raise UserError("model.incremental needs model.previous_action and model.differences, which mlp turns off.")
+        require(not self.incremental or self.actor == "gaussian", "model.incremental needs model.actor=gaussian.")
         widths = self.head_sizes
         if widths is not None and not (widths and all(isinstance(width, int) and width > 1 for width in widths)):
             raise UserError("model.head_sizes must list at least one width, each 2 or more, such as [256,256].")
+
+    @property
+    def reads_rewards(self) -> bool:
+        return self.previous_reward or self.target_return is not None
 
     @property
     def reach(self) -> float:

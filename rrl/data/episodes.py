@@ -51,6 +51,13 @@ class Episodes:
         return np.add.reduceat(self.rewards, self.first_steps, dtype=np.float64)
 
     @property
+    def returns_to_go(self) -> np.ndarray:
+        """`[S+E]` in float32: the sum of the rewards from each frame to its episode's end."""
+        earned = np.insert(self.rewards, self.first_steps, 0).cumsum(dtype=np.float64)
+        earned -= earned[self.first_frames + self.lengths].repeat(self.lengths + 1)
+        return -earned.astype(np.float32)
+
+    @property
     def fragments(self) -> np.ndarray:
         """`[E]` bool: the episodes that were cut off so early that their returns say nothing about a whole one."""
         usual = np.quantile(
@@ -124,6 +131,7 @@ class Dataset:
     missing: dict[str, int] = field(default_factory=dict)  # in a table, the number of missing cells by column
     baseline: np.ndarray | None = None  # [S] bool: the steps that `env.baseline` selects
     broken: dict[str, np.ndarray] = field(default_factory=dict)  # by constraint, [S] bool: the steps that break it
+    success_rate: float | None = None  # the share of the episodes that succeed, if the data marks that
     has_rewards: bool = True  # false where the file has no rewards, and they are filled with zeros
 
     def with_categories_of(self, other: TableColumns) -> "Dataset":

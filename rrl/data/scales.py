@@ -1,8 +1,9 @@
 """Normalisation statistics of a data set."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ MOVING_SHARE, STUCK_FACTOR, MIN_STUCK = 0.05, 3, 30
 # A gap is this share of the commands' range that holds at most this share of them, with this share on either side.
 GAP_WIDTH, GAP_SHARE, GROUP_SHARE = 0.1, 0.01, 0.05
 STRETCHES, STRETCH_STEPS = 10_000, 100  # a sample; and the horizon of the default discount
+FRAME_SCALES = ("frame_mean", "frame_std", "change_std", "pixels")
 RESOLUTION = 1e-7  # float32's precision: a smaller std, relative to the values, is rounding error
 
 
@@ -38,11 +40,23 @@ class Scales:
     pixels: dict[str, Tensor] = field(default_factory=dict)  # by image, [2, C]: each channel's mean and std
     reward_headroom: float = 0.0  # see `_headroom`; in units of `reward_std`
     return_range: float = 1.0  # from the worst episode's return to the best
+    return_size: float = 1.0  # the largest absolute return
+    longest: int = 1  # steps in an episode
+    whole: dict[str, Any] = field(default_factory=dict)  # under `env.privileged`, the critics' own `FRAME_SCALES`
 
     @staticmethod
     def identity(spec: Spec) -> "Scales":
         """Identity scales, for when there is no data yet or the real ones will be loaded with the weights."""
-        return Scales(torch.zeros(spec.state_size), torch.ones(spec.state_size), torch.ones(spec.state_size), 0, 1, 0)
+        ones = torch.ones(spec.state_size)
+        return Scales(0 * ones, ones, ones, 0, 1, 0, whole=_for_critics(spec, Scales.identity))
+
+    def seen_by(self, spec: Spec) -> "Scales":
+        return replace(self, **self.whole) if spec.reads_hidden else self
+
+
+def _for_critics(spec: Spec, measure: Callable[[Spec], Scales]) -> dict[str, Any]:
+    found = spec.privileged and not spec.reads_hidden and measure(spec.for_critics)
+    return {name: getattr(found, name) for name in FRAME_SCALES} if found else {}
 
 
 def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) -> Scales:
@@ -52,7 +66,7 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
         stored = episodes.observations
         if spec.one_hot_layout or spec.origin:
             return np.asarray(spec.tensors(np.asarray(stored)[rows], torch.float64))
-        return np.asarray(stored[name][rows] if isinstance(stored, dict) else spec.visible(stored[rows]), np.float64)
+        return np.asarray(spec.visible_part(name, named_parts(stored)[name][rows]), np.float64)
 
     def frames(rows: np.ndarray) -> np.ndarray:
         parts = [visible(rows, name).reshape(len(rows), -1) for name in spec.vector_sizes]
@@ -91,6 +105,9 @@ def measure_scales(episodes: Episodes, spec: Spec, may_terminate: bool = False) 
         pixels={name: pixels(name, np.flatnonzero(logged)) for name in spec.images},
         reward_headroom=_headroom(episodes) / reward_unit,
         return_range=_safe_divisor(np.ptp(returns), returns.mean()).item(),
+        return_size=float(np.abs(returns).max()) or 1.0,
+        longest=int(episodes.lengths.max()),
+        whole=_for_critics(spec, lambda whole: measure_scales(episodes, whole)),
     )
 
 
@@ -139,7 +156,7 @@ def measure_ranges(episodes: Episodes, spec: Spec) -> tuple[tuple[float, float, 
     return tuple((-low, high, max(change, 0)) for low, high, change in torch.stack(found).amax(0).tolist())
 
 
-def measure_stuck_limits(episodes: Episodes, spec: Spec) -> tuple[int, ...]:
+def measure_stuck_limits(episodes: Episodes, spec: Spec, setpoints: Sequence[int]) -> tuple[int, ...]:
     """`Spec.stuck_after`, for a table's columns. A set point, a category or an actuator may rest for any time."""
     if not (spec.table.observation and 0 < spec.state_size <= MAX_RANGES):
         return ()
@@ -148,6 +165,7 @@ def measure_stuck_limits(episodes: Episodes, spec: Spec) -> tuple[int, ...]:
     for entry, column in zip(entries, numbers.T, strict=True):
         runs = np.sort(np.diff(np.flatnonzero(np.diff(column, prepend=np.nan, append=np.nan))))
         moves = len(runs) > max(MOVING_SHARE * len(column), 50) and entry not in (
+            *setpoints,
             *spec.actuator,
             *spec.table.categories,
         )

@@ -44,6 +44,23 @@ class Spec:
     stuck_after: tuple[int, ...] = field(default=(), repr=False, compare=False)
     # Subtracted from a vector observation in float64, if float32 would blur some entry's changes. Usually empty.
     origin: tuple[float, ...] = field(default=(), repr=False)
+    inner: dict[str, tuple[int, ...]] = field(default_factory=dict, repr=False)  # `observe`, within a Dict's parts
+    privileged: dict[str, Any] = field(default_factory=dict, repr=False)  # if set, the fields of `for_critics`
+    # By part, the mean and the standard deviation before `env.corrupt`. It is empty if the run had none.
+    clean: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def for_critics(self) -> "Spec":
+        """Under `env.privileged` it hides nothing. Only networks with this spec are given the hidden entries."""
+        return replace(self, observe=None, inner={}, **self.privileged) if self.privileged else self
+
+    @property
+    def reads_hidden(self) -> bool:
+        return bool(self.privileged) and self.observe is None
+
+    def entries_of(self, part: str) -> tuple[int, ...] | None:
+        """The visible indices of a visible `part`'s last axis, or None for all."""
+        return self.inner.get(part) if part else self.observe
 
     @cached_property
     def frame_shape(self) -> Shape | dict[str, Shape]:
@@ -54,7 +71,9 @@ class Spec:
         if self.observe is None:
             return shape
         if isinstance(shape, dict):
-            return {name: shape[name] for name in self.observe}
+            return {
+                it: (*shape[it][:-1], len(self.inner[it])) if it in self.inner else shape[it] for it in self.observe
+            }
         return (*shape[:-1], len(self.observe))
 
     @cached_property
@@ -161,12 +180,15 @@ class Spec:
     def visible(self, observations: Any) -> Any:
         """The entries `[..., *frame_shape]` that the agent sees of arrays or tensors `[..., *observation_shape]`."""
         if isinstance(observations, dict):
-            return {name: observations[name] for name in named_parts(self.frame_shape)}
-        if self.observe is None:
-            return observations
-        if isinstance(observations, Tensor):
-            return observations.index_select(-1, torch.tensor(self.observe, device=observations.device))
-        return observations.take(self.observe, axis=-1)
+            return {name: self.visible_part(name, observations[name]) for name in named_parts(self.frame_shape)}
+        return self.visible_part("", observations)
+
+    def visible_part(self, name: str, part: Any) -> Any:
+        if (entries := self.entries_of(name)) is None:
+            return part
+        if isinstance(part, Tensor):
+            return part.index_select(-1, torch.tensor(entries, device=part.device))
+        return part.take(entries, axis=-1)
 
     def prepare(self, observations: Frames, floats: torch.dtype = torch.float32) -> Frames:
         """From raw observations to the networks' input. Training, `Policy.act` and the ONNX graph all call this."""
@@ -192,8 +214,9 @@ class Spec:
             indexable = np.int64 if part.dtype.kind == "u" and part.itemsize > 1 else None  # torch has only uint8
             return torch.as_tensor(np.require(part, indexable, ["C", "W"]))
 
-        parts = self.visible(observations) if isinstance(observations, dict) else observations  # drops text parts
-        return map_parts(as_tensor, parts)
+        if isinstance(observations, dict):  # without its text
+            observations = {name: observations[name] for name in named_parts(self.frame_shape)}
+        return map_parts(as_tensor, observations)
 
     def find_invalid(self, observations: Any) -> str | None:
         """What is wrong with the visible values of `[..., *observation_shape]`, if anything."""
@@ -254,10 +277,20 @@ class Batch:
     next_actions: Tensor  # [B, T, *action]: the logged action of the step after
     has_next: Tensor  # [B, T] bool: false where the episode has no such action
     allowed: Tensor | None = None  # [B, T+1, size] bool, for data with action masks
+    previous_rewards: Tensor | None = None  # [B, K+T+1]: of the step that led to each frame, in the user's units
+    time_steps: Tensor | None = None  # [B, K+T+1] long: each frame's place in its episode
+    returns_to_go: Tensor | None = None  # [B, K+T+1]: the sum of the rewards from each frame on. None online
+    whole: Frames | None = None  # under `env.privileged`: the frame before the row, and the row's, with nothing hidden
+
+    def for_critics(self) -> "Batch":
+        if self.whole is None:
+            return self
+        before, frames = (map_parts(lambda part, at=at: part[:, at], self.whole) for at in (0, slice(1, None)))
+        return replace(self, observations=frames, previous_frame=before, whole=None)
 
     @staticmethod
     def combine(function: Callable[..., Tensor], *batches: "Batch") -> "Batch":
         """Apply `function` to the corresponding tensors of the `batches`."""
         fields = [vars(batch) for batch in batches]
-        names = [name for name, value in fields[0].items() if value is not None]
+        names = [name for name in fields[0] if all(tensors[name] is not None for tensors in fields)]
         return Batch(**{name: map_parts(function, *(tensors[name] for tensors in fields)) for name in names})

@@ -1,6 +1,7 @@
 """What a policy keeps of the table that it learned from, so that it takes a raw reading as training did."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from rrl.core import MISSING_WORDS, category_key, format_names, normalize_name
-from rrl.data.numbers import has_decimal_commas, parse_numbers, why_no_number
+from rrl.data.numbers import LEADING, has_decimal_commas, parse_numbers, why_no_number
 from rrl.task.formulas import Entry, step_entries
 
 
@@ -114,14 +115,15 @@ class TableColumns:
         if labels and isinstance(cell, str):
             raise ValueError(f"{name} is {cell!r}, but training saw only {format_names(labels)}.")
         if (number := self._parse(text)) is None and not lenient:
-            cause = why_no_number(text, False) or "a number is needed. Pass None for no reading"
+            cause = why_no_number(text, self.decimal_comma) or "a number is needed. Pass None for no reading"
             raise ValueError(f"{name} is {cell!r}, but {cause}.")
         return math.nan if number is None else number
 
     def _parse(self, text: str) -> float | None:
         """As in training, where this cell alone shows its decimal mark, or the log's does."""
         cells = pa.array([text])
-        values, wrong = parse_numbers(cells, has_decimal_commas(cells) or (self.decimal_comma and "." not in text))
+        has_point = "." in text and not re.match(LEADING + r"\.[0-9]{3}$", text)
+        values, wrong = parse_numbers(cells, has_decimal_commas(cells) or (self.decimal_comma and not has_point))
         return None if wrong[0] else float(values[0])
 
 

@@ -1,7 +1,7 @@
 """One step of a policy, from a raw observation to an action. `Policy.act` and the ONNX graph both run this."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -9,15 +9,24 @@ from torch import Tensor
 from rrl.core.observations import map_parts, named_parts
 from rrl.data import Carry, Frames, Spec
 from rrl.data.table_columns import is_lost
-from rrl.nn.heads import deterministic_action
-from rrl.nn.networks import Actor, PureNetwork
+from rrl.nn.networks import Actor, PureNetwork, best_action
+
+
+class Choice(NamedTuple):
+    """How a step's action is chosen, and the reward `[*batch]` of the step before, for a model that reads it."""
+
+    pick: Callable[[Tensor], Tensor]  # to an encoded action, from the discrete actions' scores or the head's action
+    sampled: bool = False
+    reward: Tensor | None = None
 
 
 def acting_carry(actor: Actor | PureNetwork, *batch_shape: int) -> Carry:
     """The encoder's carry (its recurrent hidden state), the last action, and any readings that are held."""
     spec, carry = actor.encoder.spec, actor.encoder.initial_carry(*batch_shape)
     action = carry["frame"].new_zeros((*batch_shape, spec.actions.size))
-    carry["action"] = deterministic_action(spec, action) if spec.discrete else action
+    carry["action"] = best_action(actor, action) if spec.discrete else action
+    if not spec.discrete and actor.head.state_size:
+        carry["actor"] = action.new_zeros((*batch_shape, actor.head.state_size))
     if spec.table.hold is not None:
         carry |= {name: action.new_zeros((*batch_shape, len(spec.needed_entries))) for name in ("held", "age")}
     if spec.stuck_after:
@@ -25,13 +34,10 @@ def acting_carry(actor: Actor | PureNetwork, *batch_shape: int) -> Carry:
     return carry
 
 
-def act(
-    actor: Actor | PureNetwork, observation: Frames, carry: Carry, first: Tensor, choose: Callable[[Tensor], Tensor]
-) -> Carry:
+def act(actor: Actor | PureNetwork, observation: Frames, carry: Carry, first: Tensor, how: Choice) -> Carry:
     """The next carry, whose `action` is the one to apply, within ±1 or as a position among the choices.
 
-    `observation` `[*batch, *observation_shape]` is raw but `Spec.centered`, and `first` is `[*batch]`. `choose` maps
-    the head's output to an encoded action.
+    `observation` `[*batch, *observation_shape]` is raw but `Spec.centered`, and `first` is `[*batch]`.
     """
     spec, previous, readings, restart = actor.encoder.spec.after_centering, carry["action"], dict[str, Tensor](), first
     if spec.table.hold is not None:
@@ -40,8 +46,14 @@ def act(
 
     time = first.ndim
     frames = map_parts(lambda part: part.unsqueeze(time), spec.prepare(observation, carry["frame"].dtype))
-    features, encoded = actor.encoder(frames, previous.unsqueeze(time), carry, restart.unsqueeze(time))
-    action = choose(actor.head(features.squeeze(time)))
+    features, encoded = actor.encoder(frames, previous.unsqueeze(time), carry, restart.unsqueeze(time), how.reward)
+    output = actor.head(features.squeeze(time))
+    if "actor" in carry:
+        state = torch.where((restart | ~carry["started"])[..., None], 0.0, carry["actor"])
+        output, readings["actor"] = actor.head.step(output, state, how.sampled)
+    elif not spec.discrete:
+        output = actor.head.step(output, output[..., :0], how.sampled)[0]
+    action = how.pick(output)
     if spec.limits_rate:
         position = spec.actuator_position(observation, previous, carry["started"] & ~restart)
         action = spec.amounts.from_move(action, *position)
@@ -54,7 +66,7 @@ def act(
 
 
 def act_or_skip(
-    actor: Actor | PureNetwork, observation: Frames, carry: Carry, first: Tensor, choose: Callable[[Tensor], Tensor]
+    actor: Actor | PureNetwork, observation: Frames, carry: Carry, first: Tensor, how: Choice
 ) -> tuple[Carry, Tensor]:
     """Like `act`, but nothing that is NaN or infinite reaches the carry.
 
@@ -63,9 +75,8 @@ def act_or_skip(
     """
     spec = actor.encoder.spec
     stand_in = 0.0 if spec.table.hold is None else torch.nan  # `act` holds the last reading in place of a NaN
-    after = act(
-        actor, map_parts(lambda it: torch.where(it.isfinite(), it, stand_in), observation), carry, first, choose
-    )
+    how = how._replace(reward=None if how.reward is None else torch.where(how.reward.isfinite(), how.reward, 0.0))
+    after = act(actor, map_parts(lambda it: torch.where(it.isfinite(), it, stand_in), observation), carry, first, how)
     if spec.table.hold is not None:
         return after, first & False
     parts = list(named_parts(spec.visible(observation)).values())

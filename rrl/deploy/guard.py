@@ -1,6 +1,5 @@
 """A policy's step with a status, so that a host can fall back to its own controller. docs/export.md specifies it."""
 
-from collections.abc import Callable
 from typing import cast
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from rrl.data import Carry, DiscreteActions, Frames, MultiDiscreteActions, Spec
 from rrl.data.scales import RANGE_MARGIN
 from rrl.data.table_columns import is_lost
-from rrl.deploy.acting import act_or_skip, select_rows
+from rrl.deploy.acting import Choice, act_or_skip, select_rows
 from rrl.nn.encoder import HistoryEncoder
 from rrl.nn.networks import Actor, PureNetwork
 
@@ -19,12 +18,7 @@ STDS, CHANGE_STDS = 6.0, 30.0  # these serve for a policy that stores no ranges
 
 
 def guarded_act(
-    actor: Actor | PureNetwork,
-    observation: Frames,
-    carry: Carry,
-    first: Tensor,
-    applied: Tensor,
-    choose: Callable[[Tensor], Tensor],
+    actor: Actor | PureNetwork, observation: Frames, carry: Carry, first: Tensor, applied: Tensor, how: Choice
 ) -> tuple[Carry, Tensor]:
     """Like `act`, and also the status `[*batch]`. `applied` `[*batch, entries]` led to this observation, or is NaN."""
     spec = actor.encoder.spec
@@ -35,7 +29,7 @@ def guarded_act(
     carry = carry | {
         "action": select_rows(is_known, _encoded(spec, torch.where(is_known[..., None], applied, 0.0)), carry["action"])
     }
-    after, lost = act_or_skip(actor, observation, carry, first, choose)
+    after, lost = act_or_skip(actor, observation, carry, first, how)
     is_held = first & False
     if "age" in after:
         is_held, lost = (after["age"] > 1).any(-1), is_lost(after["age"], spec.table.hold).any(-1)
@@ -52,6 +46,8 @@ def guarded_act(
         after["action"] = after["action"].clamp(*spec.amounts.reach(carry["action"], from_applied))
     if spec.unseen_actions:
         is_unlike = is_unlike | (spec.is_unseen(after["action"]).sum(-1) > 0)
+    if how.reward is not None:
+        lost = lost | (~how.reward.isfinite() & carry["started"] & ~first)
     if spec.stuck_after:
         limits = after["still"].new_tensor([it or torch.inf for it in spec.stuck_after])
         is_unlike = is_unlike | ((after["still"] >= limits).sum(-1) > 0)

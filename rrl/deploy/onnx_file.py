@@ -20,10 +20,10 @@ from rrl.core import DivergedError, UserError
 from rrl.core.observations import Shape, named_parts
 from rrl.data import Carry, ContinuousActions, MultiDiscreteActions, Spec
 from rrl.data.blocks import BLUR
-from rrl.deploy.acting import act_or_skip
+from rrl.deploy.acting import Choice, act_or_skip
 from rrl.deploy.guard import guarded_act
 from rrl.deploy.policy import Exploration, Policy
-from rrl.nn import deterministic_action, only_allowed
+from rrl.nn import best_action, only_allowed
 
 FORMAT_VERSION, OPSET = 1, 18
 CHECK_ROWS, CHECK_STEPS, TOLERANCE = 3, 100, 1e-4
@@ -45,9 +45,15 @@ class _Step(nn.Module):
         self.sizes = {name: math.prod(shape) for name, shape in self.shapes.items() if math.prod(shape)}
 
     def forward(
-        self, parts: list[Tensor], carry: Tensor, first: Tensor, applied: list[Tensor], masks: list[Tensor]
+        self,
+        parts: list[Tensor],
+        carry: Tensor,
+        first: Tensor,
+        applied: list[Tensor],
+        rewards: list[Tensor],
+        masks: list[Tensor],
     ) -> tuple[Tensor, ...]:
-        """`applied` holds one tensor for a guarded export, and `masks` one for a policy that learned with masks."""
+        """`applied` holds one tensor for a guarded export, and so do `rewards` and `masks` if they are read."""
         spec, rows = self.spec, carry.shape[0]
         state = {name: carry.new_zeros(rows, *shape) for name, shape in self.shapes.items()}
         for name, piece in zip(self.sizes, carry.split(list(self.sizes.values()), 1), strict=True):
@@ -64,9 +70,12 @@ class _Step(nn.Module):
             raw[""] = spec.centered(raw[""]).float()
         first = first | ~state["started"]  # a carry of zeros stands for the initial carry, which need not be zero
 
-        def choose(output: Tensor) -> Tensor:
-            return deterministic_action(spec, only_allowed(output, spec.choices.allowed(masks[0]) if masks else None))
+        def pick(output: Tensor) -> Tensor:
+            if not spec.discrete:
+                return spec.amounts.snap(output)
+            return best_action(self.network, only_allowed(output, spec.choices.allowed(masks[0]) if masks else None))
 
+        choose = Choice(pick, reward=rewards[0] if rewards else None)
         if applied:
             state, status = guarded_act(
                 self.network, raw.get("", raw), state, first, applied[0].reshape(rows, -1), choose
@@ -99,13 +108,21 @@ def to_onnx(policy: Policy, about: dict[str, Any], guard: bool = False) -> onnx.
     observations = [torch.zeros(2, *shape, dtype=floats) for shape in inputs.values()]
     applied = [torch.zeros(2, *getattr(policy.spec.actions, "shape", ()))] * guard
     masks = [torch.ones(2, len(policy.spec.table.mask), dtype=torch.bool)] if policy.spec.table.mask else []
-    example = observations, torch.zeros(2, sum(step.sizes.values())), torch.zeros(2, dtype=torch.bool), applied, masks
+    rewards = [torch.zeros(2)] * policy.model.reads_rewards
+    example = (
+        observations,
+        torch.zeros(2, sum(step.sizes.values())),
+        torch.zeros(2, dtype=torch.bool),
+        applied,
+        rewards,
+        masks,
+    )
     labelled = policy.spec.discrete and len(policy.spec.choices.branches) == 1
     action_port, dynamic = (
         "position" if labelled else "action",
-        ([batch] * len(inputs), batch, batch, [batch] * guard, [batch] * len(masks)),
+        ([batch] * len(inputs), batch, batch, [batch] * guard, [batch] * len(rewards), [batch] * len(masks)),
     )
-    names = [*inputs, "carry", "first", *["applied_action"] * guard, *["mask"] * len(masks)]
+    names = [*inputs, "carry", "first", *["applied_action"] * guard, *["reward"] * len(rewards), *["mask"] * len(masks)]
     ports: dict[str, Any] = {"input_names": names, "output_names": [action_port, "next_carry", *["status"] * guard]}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter warns only about torch's internals
@@ -166,14 +183,18 @@ def check_against(policy: Policy, content: bytes, guard: bool = False) -> float:
         inputs = dict(zip(_inputs(policy), parts.values(), strict=True))
         if policy.spec.table.mask:
             inputs["mask"] = _random_mask(policy.spec, rng)
+        if policy.model.reads_rewards:
+            shift, std = step.network.encoder.reward_scales[:2].tolist()
+            inputs["reward"] = rng.normal(shift, std, CHECK_ROWS).astype(np.float32)
+        given = inputs.get("mask"), inputs.get("reward")
         if guard:  # NaN stands for the policy's own last action
             inputs["applied_action"] = np.full(
                 (CHECK_ROWS, *getattr(policy.spec.actions, "shape", ())), np.nan, np.float32
             )
-            _, carry, status = policy.act_guarded(parts.get("", parts), carry, None, first, inputs.get("mask"))
+            _, carry, status = policy.act_guarded(parts.get("", parts), carry, None, first, *given)
         else:
             with warnings.catch_warnings(action="ignore"):  # about the long gaps among the random readings
-                _, carry = policy.explore(parts.get("", parts), carry, first, Exploration(), inputs.get("mask"))
+                _, carry = policy.explore(parts.get("", parts), carry, first, Exploration(), *given)
         action = policy.spec.actions.decode(carry["action"].numpy())
         onnx_action, onnx_carry, *onnx_status = session.run(None, inputs | {"carry": onnx_carry, "first": first})
         ties += guard and bool((onnx_status[0] != status).any())
@@ -204,7 +225,10 @@ def _random_observations(step: _Step, rng: np.random.Generator) -> Iterator[dict
                 seen = starts + rng.integers(counts, size=(CHECK_ROWS, len(counts)))
             else:
                 seen = numeric[name] if name in numeric else rng.integers(256, size=(CHECK_ROWS, *shape))
-            parts[name] = seen.reshape(CHECK_ROWS, *shape).astype(np.float32)
+            parts[name] = visible = seen.reshape(CHECK_ROWS, *shape).astype(np.float32)
+            if name in spec.inner:
+                parts[name] = np.zeros((CHECK_ROWS, *named_parts(spec.observation_shape)[name]), np.float32)
+                parts[name][..., list(spec.inner[name])] = visible
         yield {"": _raw_observation(spec, parts[""], rng)} if "" in parts else parts
 
 

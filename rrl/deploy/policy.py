@@ -5,11 +5,11 @@ import math
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,17 +17,19 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rrl.config import ModelConfig
-from rrl.core import as_damaged, format_names, load_tensors, save_tensors
+from rrl.core import as_damaged, format_names, load_tensors, require, save_tensors
 from rrl.core.observations import Observation, flatten, named_parts
 from rrl.data import Carry, Spec
 from rrl.data.table_columns import is_lost
-from rrl.deploy.acting import act, acting_carry
+from rrl.deploy.acting import Choice, act, acting_carry
 from rrl.deploy.guard import guarded_act
-from rrl.nn import Actor, PureNetwork, deterministic_action, greedy_action, only_allowed, sample_actions
+from rrl.nn import Actor, PureNetwork, best_action, only_allowed
+from rrl.nn.changes import swap_activations, swapped_activations
 from rrl.nn.stored_weights import require_weights_fit
-from rrl.registry import MEMORIES
+from rrl.registry import ACTORS, MEMORIES
 
 FORMAT, FORMAT_VERSION = "rrl policy", 4
+Network = TypeVar("Network", Actor, PureNetwork)
 
 
 class Exploration(NamedTuple):
@@ -43,16 +45,35 @@ class Policy:
     and a chaotic simulator turns that into different returns for different numbers of environments.
     """
 
-    def __init__(self, spec: Spec, model: ModelConfig, weights: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, spec: Spec, model: ModelConfig, weights: Mapping[str, Tensor], swaps: dict[str, Any] | Actor | None = None
+    ) -> None:
+        """`swaps` are the activations that differ from the stock actor's, or a trained actor to find them in."""
         self.spec, self._model = spec, model
         with torch.random.fork_rng(devices=[]):  # initialising weights must not advance the caller's generator
-            self._actor = Actor(spec, model).double().requires_grad_(False).eval()
+            stock = Actor(spec, model)
+        self._swaps = swapped_activations(swaps, stock) if isinstance(swaps, Actor) else swaps or {}
+        swap_activations(stock, self._swaps)
+        self._actor = _in_precision(stock, torch.float64).requires_grad_(False).eval()
         self._actor.load_state_dict(weights)
         self._tensors: list[Tensor] = [*self._actor.parameters(), *self._actor.buffers()]
 
     @classmethod
     def of(cls, actor: Actor) -> "Policy":
-        return cls(actor.encoder.spec, actor.encoder.model, actor.state_dict())
+        return cls(actor.encoder.spec, actor.encoder.model, actor.state_dict(), actor)
+
+    @property
+    def model(self) -> ModelConfig:
+        return self._model
+
+    def aiming_at(self, target_return: float) -> "Policy":
+        """For a policy that reads the return to go: the same, with another `model.target_return`."""
+        require(
+            self._model.target_return is not None, "model.target_return applies to a policy that was trained with it."
+        )
+        return Policy(
+            self.spec, replace(self._model, target_return=target_return), self._actor.state_dict(), self._swaps
+        )
 
     def copy_weights_from(self, actor: Actor) -> None:
         """Copy `actor`'s current weights and input scales, which is cheaper than a new snapshot."""
@@ -61,7 +82,7 @@ class Policy:
 
     def network(self) -> PureNetwork:
         """A trainable float32 copy of the network, which runs under `torch.vmap`. See docs/shapes.md."""
-        return PureNetwork(copy.deepcopy(self._actor)).float().requires_grad_().train()
+        return _in_precision(PureNetwork(copy.deepcopy(self._actor)), torch.float32).requires_grad_().train()
 
     def initial_carry(self, *batch_shape: int) -> Carry:
         """The carry (the recurrent hidden state) before an episode's first step, for any batch shape or none."""
@@ -74,14 +95,16 @@ class Policy:
         first: ArrayLike | None = None,
         deterministic: bool = True,
         mask: ArrayLike | None = None,
+        reward: ArrayLike | None = None,
     ) -> tuple[np.ndarray, Carry]:
         """The action `[*batch, *action_shape]` for `observation` `[*batch, *observation_shape]`.
 
         The observation is unmasked and unscaled. In a dict or tuple, each part has the batch shape in front. A policy
         that learned from a table also takes a dict by column name, categories as text, and missing readings.
         `first` `[*batch]` marks the rows that start an episode. `mask` `[*batch, N]` marks the allowed choices.
+        `reward` `[*batch]` is that of the step before, which only a model that reads rewards needs.
         """
-        action, carry = self.explore(observation, carry, first, Exploration(sampled=not deterministic), mask)
+        action, carry = self.explore(observation, carry, first, Exploration(sampled=not deterministic), mask, reward)
         return self.spec.table.with_action_texts(action), carry
 
     def act_guarded(
@@ -91,6 +114,7 @@ class Policy:
         applied_action: Any = None,
         first: ArrayLike | None = None,
         mask: ArrayLike | None = None,
+        reward: ArrayLike | None = None,
     ) -> tuple[np.ndarray, Carry, np.ndarray]:
         """Like `act`, and also the status `[*batch]`: 0 if fine, 1 if readings are held, 2 if unlike the training data.
 
@@ -111,12 +135,18 @@ class Policy:
             for at, it in enumerate(applied.ravel())
         ]
         tensors = torch.tensor(reset), torch.tensor(np.array(numbers, np.float64).reshape(*reset.shape, entries))
-        choose = partial(self._choose, how=Exploration(), allowed=allowed)
+        choose = self._choice(Exploration(), allowed, reward, carry, reset, lenient=True)
         carry, status = guarded_act(self._actor, spec.centered(spec.raw_tensors(observation)), carry, *tensors, choose)
         return spec.table.with_action_texts(spec.actions.decode(carry["action"].numpy())), carry, status.numpy()
 
     def explore(
-        self, observation: Any, carry: Carry, first: ArrayLike | None, how: Exploration, mask: ArrayLike | None = None
+        self,
+        observation: Any,
+        carry: Carry,
+        first: ArrayLike | None,
+        how: Exploration,
+        mask: ArrayLike | None = None,
+        reward: ArrayLike | None = None,
     ) -> tuple[np.ndarray, Carry]:
         """Like `act`, with exploration. The new carry holds the action that was taken, noise included."""
         spec = self.spec
@@ -127,7 +157,7 @@ class Policy:
             )
             raise ValueError(f"The observation holds {fault} that would stay in the carry.{hint}")
 
-        choose = partial(self._choose, how=how, allowed=allowed)
+        choose = self._choice(how, allowed, reward, carry, reset)
         carry = act(self._actor, spec.centered(spec.raw_tensors(observation)), carry, torch.tensor(reset), choose)
         if (
             "age" in carry
@@ -152,19 +182,37 @@ class Policy:
             raise ValueError(f"first has shape {reset.shape}, but the batch shape is {batch_shape}.")
         return observation, reset, self._allowed(mask, batch_shape)
 
+    def _choice(
+        self,
+        how: Exploration,
+        allowed: Tensor | None,
+        reward: Any,
+        carry: Carry,
+        reset: np.ndarray,
+        lenient: bool = False,
+    ) -> Choice:
+        rewards = None
+        if self._model.reads_rewards:
+            rewards = torch.tensor(np.broadcast_to(np.asarray(reward, np.float64), reset.shape))
+            if (
+                not (lenient and reward is not None)
+                and (~rewards.isfinite() & carry["started"] & ~torch.tensor(reset)).any()
+            ):
+                raise ValueError("This policy reads the reward of the step before. Pass it: policy.act(..., reward=).")
+        return Choice(partial(self._choose, how=how, allowed=allowed), how.sampled, rewards)
+
     def _choose(self, output: Tensor, how: Exploration, allowed: Tensor | None) -> Tensor:
         sampled, noise, random_share = how
         if self.spec.discrete:
             # The Gumbel-max trick: the argmax of the noisy scores is a sample from their softmax.
             choice = output - (-torch.rand_like(output).log()).log() if sampled else output
         else:
-            choice = sample_actions(output, 1)[0].squeeze(-2) if sampled else greedy_action(output)
-            choice = (choice + noise * torch.randn_like(choice)).clamp(-1, 1) if noise else choice
+            choice = (output + noise * torch.randn_like(output)).clamp(-1, 1) if noise else output
         if random_share:
             at_random = torch.rand(*choice.shape[:-1], 1) < random_share
             choice = torch.where(at_random, 2 * torch.rand_like(choice) - 1, choice)
         if self.spec.discrete:
-            return deterministic_action(self.spec, only_allowed(choice, allowed))
+            return best_action(self._actor, only_allowed(choice, allowed))
         return self.spec.amounts.snap(choice)
 
     def _allowed(self, mask: ArrayLike | None, batch_shape: tuple[int, ...]) -> Tensor | None:
@@ -223,11 +271,22 @@ class Policy:
         return batch_shape
 
     def save(self, path: Path) -> None:
-        weights = {name: tensor.float() for name, tensor in self._actor.state_dict().items()}
+        weights = {
+            name: it.cfloat() if it.is_complex() else it.float() for name, it in self._actor.state_dict().items()
+        }
         content: dict[str, Any] = {"spec": self.spec.to_dict(), "model": asdict(self._model), "weights": weights}
-        if plugins := MEMORIES.plugin_of(self._model.name):
+        content |= {"swaps": self._swaps} if self._swaps else {}
+        if plugins := MEMORIES.plugin_of(self._model.name) + ACTORS.plugin_of(self._model.actor):
             content["plugins"] = plugins  # so that loading can name a missing plugin
         save_tensors(path, FORMAT, FORMAT_VERSION, content)
+
+
+def _in_precision(network: Network, dtype: torch.dtype) -> Network:
+    """`Module.to` would drop the imaginary part of a complex weight."""
+    for tensor in chain(network.parameters(), network.buffers()):
+        if tensor.is_complex():
+            tensor.data = tensor.data.to(dtype.to_complex())
+    return network.double() if dtype == torch.float64 else network.float()
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -238,6 +297,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         schema = MEMORIES.get(stored["model"]["name"], stored.get("plugins", ())).config
         # Earlier releases stored mingru's `timescale` with every memory.
         model = schema(**{key: it for key, it in stored["model"].items() if (key, it) != ("timescale", None)})
+        ACTORS.get(model.actor, stored.get("plugins", ()))
         spec, weights = Spec.from_dict(stored["spec"]), stored["weights"]
         require_weights_fit(lambda: Actor(spec, model), weights, model.num_layers + len(model.head_sizes))
-        return Policy(spec, model, weights)
+        return Policy(spec, model, weights, stored.get("swaps"))

@@ -12,6 +12,7 @@ from typing import IO, Any, cast
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 
 from rrl.config import EnvConfig
 from rrl.core import SimulatorCrashed, cause_of, how_process_ended
@@ -21,6 +22,7 @@ from rrl.envs.make import make_env, simulator_kwargs
 from rrl.task.formulas import BoundFormula
 
 CLOSE_TIMEOUT_SECONDS = 5
+SUCCESS_KEYS = ("is_success", "success")
 # Unlike multiprocessing, this never runs the caller's main module again, and a daemon may start it.
 _START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from rrl.envs.workers import serve; serve()"
 
@@ -97,10 +99,12 @@ def call_simulators(envs: Sequence[gym.Env], method: str, arguments: Mapping[int
 
 
 def _call(env: gym.Env, method: str, argument: Any) -> Any:
-    """Of `info`, only the action mask is returned, so the rest does not have to be picklable."""
+    """Of `info`, only the action mask and the success flag are returned, so the rest does not have to be picklable."""
     with exit_is_a_crash():
         *outcome, info = env.reset(seed=argument) if method == "reset" else env.step(argument)
-    return *outcome, info.get("action_mask") if isinstance(info, dict) else None
+    info = info if isinstance(info, dict) else {}
+    success = next((bool(np.all(info[key])) for key in SUCCESS_KEYS if info.get(key) is not None), None)
+    return *outcome, info.get("action_mask"), success
 
 
 def serve() -> None:

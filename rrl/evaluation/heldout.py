@@ -11,7 +11,7 @@ from rrl.data import Batch, Spec
 from rrl.data.replay import ReplayBuffer
 from rrl.deploy.policy import Policy
 from rrl.losses import masked_mean
-from rrl.nn import PureNetwork, deterministic_action, only_allowed
+from rrl.nn import PureNetwork, best_action, only_allowed
 from rrl.runtime import seeded
 from rrl.training import Evaluator, to_device
 
@@ -56,8 +56,6 @@ class HeldOutEvaluator(Evaluator):
 def _action_errors(network: PureNetwork, batch: Batch) -> Tensor:
     """For each entry of the action, the mean squared error, or the share of the choices that differ."""
     spec = network.encoder.spec
-    actions = deterministic_action(
-        spec, only_allowed(network.head(network.encoder.encode(batch)), batch.allowed)[:, :-1]
-    )
+    actions = best_action(network, only_allowed(network.head(network.encoder.encode(batch)), batch.allowed)[:, :-1])
     errors = (actions != batch.actions).float() if spec.discrete else (actions - batch.actions).square()
     return torch.stack([masked_mean(it, batch.mask) for it in errors.reshape(*batch.mask.shape, -1).unbind(-1)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,18 +11,25 @@ from tqdm import tqdm
 from rrl.config import Config
 from rrl.core import UserError
 from rrl.data import Spec
-from rrl.deploy.policy import Policy
+from rrl.deploy.policy import Exploration, Policy
 from rrl.envs import simulators
-from rrl.runs import data_return
-from rrl.runtime import check_stop, compute_context, ranks
+from rrl.runs import RunFolder, data_return
+from rrl.runtime import check_stop, compute_context, ranks, seeded
 from rrl.training import Method, Task
 from rrl.training.play import episode_seeds
-from rrl.training.play.player import returns_and_lengths
+from rrl.training.play.player import Player, outcomes
 
 
 class RolloutEvaluator(Method):
     key, title, uses_data, periodic = "returns", "Rollouts", False, True
-    eval_keys = ("video", "eval.episodes", "eval.num_envs", "env.vectorization", "env.reward")
+    eval_keys: ClassVar[tuple[str, ...]] = (
+        "video",
+        "eval.episodes",
+        "eval.num_envs",
+        "env.vectorization",
+        "env.reward",
+    )
+    eval_keys += ("eval.deterministic", "env.corrupt", "model.target_return")
 
     def __init__(self, config: Config, task: Task, stack: ExitStack) -> None:
         super().__init__(config, task, stack)
@@ -30,20 +37,26 @@ class RolloutEvaluator(Method):
         self.envs, self.enabled = stack.enter_context(simulators(config.env, count, task.reward)), count > 0
         self.seeds = episode_seeds(config.seed, config.eval.episodes)
         self.by_step, self.steps = "time_limits" in (task.data_summary or {}), 0  # of the last evaluation
+        self.success: dict[str, float] = {}  # likewise, if the simulator reports it
 
     def _play(self, policy: Policy, on_step: Callable[[int], object]) -> list[float]:
-        returns, lengths = zip(*returns_and_lengths(policy, self.envs, self.seeds, on_step), strict=True)
-        self.steps = sum(lengths)
+        player = Player(policy, self.envs, iter(self.seeds), False, self.task.corruption)
+        played = outcomes(player, self.seeds, Exploration(sampled=not self.config.eval.deterministic), on_step)
+        returns, lengths, successes = zip(*played, strict=True)
+        self.steps, is_known = sum(lengths), any(it is not None for it in successes)
+        self.success = {"success_rate": successes.count(True) / len(successes)} if is_known else {}
         return list(returns)
 
     def evaluate(self, policy: Policy) -> list[float]:
-        with torch.random.fork_rng(devices=[]):  # a simulator may draw from torch's generator
+        with seeded(
+            torch.device("cpu"), self.config.seed
+        ):  # for sampled actions, and a simulator that draws from torch
             return self._play(policy, lambda _: check_stop())
 
     def metrics(self, outcome: list[float]) -> dict[str, float]:
         mean, scale = self.score(outcome), self.task.score_scale
         normalized = {"normalized_score": scale.score(mean)} if scale else {}
-        return {"return_mean": mean, "return_std": float(np.std(outcome))} | normalized
+        return {"return_mean": mean, "return_std": float(np.std(outcome))} | normalized | self.success
 
     def progress_bar(self, outcome: list[float]) -> dict[str, float | None]:
         return {"return": self.score(outcome), "data": self.task.data_return}
@@ -62,7 +75,12 @@ class RolloutEvaluator(Method):
         return float(np.mean(outcome))
 
     def is_current(self, outcome: list[float] | None) -> bool:
-        return len(outcome or ()) == len(self.seeds) and not self.by_step  # a checkpoint has no lengths
+        return len(outcome or ()) == len(self.seeds) and not self.by_step and not self._reports_success()
+
+    def _reports_success(self) -> bool:
+        """A checkpoint holds the returns, and neither the lengths nor the successes."""
+        folder = RunFolder(str(self.config.out))
+        return bool(folder.status()) and "success_rate" in folder.read_result()
 
     def report(self, policy: Policy) -> dict[str, Any]:
         bar = tqdm(total=len(self.seeds), unit="episode", leave=False, disable=None)
@@ -79,6 +97,8 @@ class RolloutEvaluator(Method):
         if report["return_mean"] is not None:
             played = f"{report['episodes']} episodes of {report['env_id']}"
             rows["policy return"] = f"{report['return_mean']:.2f} ± {report['return_std']:.2f} over {played}"
+        for title, source in (("success rate", report), ("data success rate", report.get("dataset") or {})):
+            rows |= {title: f"{source['success_rate']:.1%}"} if "success_rate" in source else {}
         if "step_reward" in report:
             limits = "the logged episodes are cut off after {data:,.0f} steps, and the simulator's after {simulator:,}"
             rows["reward of a step"] = "{step_reward:.4g}, and {data_step_reward:.4g} in the data".format(**report)

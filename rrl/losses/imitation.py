@@ -1,31 +1,12 @@
-"""The behaviour cloning loss, and its weight in an actor's loss."""
+"""The cloning loss for discrete actions, and the weight of imitation in an actor's loss."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from rrl.data import Scalars
-from rrl.losses.masked import masked_mean, same_shape
-from rrl.nn import action_std, greedy_action
-
 MIN_ERROR = 1e-3
 ERROR_SMOOTHING = 0.01  # the step size of the moving average of the error that `imitation_weight` takes
-
-
-def cloning_losses(output: Tensor, actions: Tensor, mask: Tensor, weights: Tensor | float = 1.0) -> Scalars:
-    """Fits an actor's `output` `[*steps, 2A]` to `actions` `[*steps, A]`, with `weights` `[*steps]`.
-
-    It uses least squares: a likelihood would spend the network's capacity on the easiest steps, and is infinite at an
-    action bound. The standard deviation, which only sampled actions use, is fitted to the size of the errors.
-    """
-    greedy = greedy_action(output)
-    same_shape(greedy, actions)
-    error = greedy - actions
-    std_error = action_std(output) - math.sqrt(math.pi / 2) * error.detach().abs()  # Gaussian: std = √(π/2) E|x|
-    errors = {"imitation_loss": error, "spread_loss": std_error}
-    return {name: masked_mean(weights * it.square().mean(-1), mask) for name, it in errors.items()}
 
 
 def cross_entropy(branches: Sequence[Tensor], logged: Sequence[Tensor]) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, softplus
 
-from rrl.data import ContinuousActions, Spec
+from rrl.data import ContinuousActions
 from rrl.runtime.device import no_autocast
 
 LOG_STD_RANGE = (-5.0, 1.0)
@@ -39,13 +39,6 @@ def mlp(inputs: int, widths: Sequence[int], outputs: int, normalise: bool = Fals
 def greedy_action(output: Tensor) -> Tensor:
     """The mode `[..., A]` of the squashed Gaussian that `output` `[..., 2A]` describes."""
     return output.chunk(2, -1)[0].tanh()
-
-
-def deterministic_action(spec: Spec, output: Tensor) -> Tensor:
-    """The encoded action `[..., *action]` that a policy takes for its head's `output`, for either kind of action."""
-    if spec.discrete:
-        return spec.choices.pick(output, lambda scores: scores.argmax(-1))
-    return spec.amounts.snap(greedy_action(output))
 
 
 def only_allowed(scores: Tensor, allowed: Tensor | None) -> Tensor:

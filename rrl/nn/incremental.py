@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from rrl.data import ContinuousActions
+from rrl.nn.actors.gaussian import EDGE, Gaussian
 from rrl.runtime.device import no_autocast
 
-EDGE, LEAK = 1 - 1e-4, 0.1  # the largest action that has a finite atanh; the share of a gradient that passes a limit
+LEAK = 0.1  # the share of a gradient that passes a limit
 
 
-class IncrementalHead(nn.Module):
+class IncrementalHead(Gaussian):
     """action = previous action + a linear controller's move + `scale` * the network's output.
 
     An integrator needs its moves right to a thousandth of the action's range, which a network alone does not reach.

@@ -146,11 +146,11 @@ class RunFolder:
         require_version(self.result, version, FOLDER_VERSION)
         return _upgraded_result(result)
 
-    def add_to_result(self, key: str, value: Any, data_sha256: str) -> None:
-        """Records a later evaluation of the last policy on the run's own data, unless the run is training."""
+    def add_to_result(self, key: str, value: Any, data_sha256: str | None = None) -> None:
+        """Records a later evaluation of the last policy, unless the run is training or learned from other data."""
         with suppress(UserError), _unless_read_only(), self.locked():
             result = self.read_result()
-            if (result.get("dataset") or {}).get("sha256", data_sha256) == data_sha256:
+            if data_sha256 in (None, (result.get("dataset") or {}).get("sha256", data_sha256)):
                 write_text(self.result, json.dumps(result | {key: value}, indent=2) + "\n")
 
     def data_columns(self) -> dict[str, list[str]]:

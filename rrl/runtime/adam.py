@@ -31,7 +31,7 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         rule: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
-        rule |= {"weight_decay": self.weight_decay, "decoupled_weight_decay": bool(self.weight_decay), "fused": True}
+        rule |= {"weight_decay": self.weight_decay, "decoupled_weight_decay": bool(self.weight_decay)}
         for group in self.param_groups:
             moved = [parameter for parameter in group["params"] if parameter.grad is not None]
             for parameter in (parameter for parameter in moved if parameter not in self.state):
@@ -39,6 +39,8 @@ class Adam:
                 self.state[parameter] = {"step": parameter.new_zeros((), dtype=torch.float32)} | moments
             states = [self.state[parameter] for parameter in moved]
             steps, means, squares = ([state[name] for state in states] for name in ("step", "exp_avg", "exp_avg_sq"))
+            rule["has_complex"] = any(parameter.is_complex() for parameter in moved)
+            rule["fused"] = not rule["has_complex"]
             adam(moved, [parameter.grad for parameter in moved], means, squares, [], steps, lr=group["lr"], **rule)
 
     def state_dict(self) -> dict[str, Any]:

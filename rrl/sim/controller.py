@@ -6,7 +6,7 @@ from torch import Tensor
 from rrl.core import UserError, category_key, format_names, normalize_name, require
 from rrl.core.observations import map_parts
 from rrl.data import Carry, Spec
-from rrl.nn import Actor, PureNetwork, greedy_action
+from rrl.nn import Actor, PureNetwork
 from rrl.sim.log import Log
 
 
@@ -56,7 +56,7 @@ class NetworkController(Controller):
     ) -> tuple[Tensor, Carry]:
         spec, started = self.spec, carry["started"]
         features, carry = self.actor.encoder(spec.prepare(observations), previous, carry, first)
-        commands = greedy_action(self.actor.head(features))
+        commands = self.actor.head.act(self.actor.head(features))
         if spec.limits_rate:
             has_acted = started[:, None] | (torch.arange(previous.shape[1], device=started.device) > 0)
             commands = spec.amounts.from_move(commands, *spec.actuator_position(observations, previous, has_acted))
@@ -72,6 +72,8 @@ class StoredController(NetworkController):
         is_vector = isinstance(own.observation_shape, tuple) and len(own.observation_shape) == 1
         is_alike = is_vector and not own.discrete and not own.amounts.labels
         require(is_alike, "The policy has other kinds of observation or action than the task.")
+        is_plain = not (network.encoder.model.reads_rewards or network.head.state_size)
+        require(is_plain, "A world cannot play a policy that reads rewards, or whose actor keeps a state.")
         sizes = own.observation_shape[0], task.observation_shape[0]  # type: ignore[index]
         self.entries = _matching(own.table.observation, table.observation, *sizes, "observation")  # type: ignore[arg-type]
         self.actions = _matching(own.table.action, table.action, own.actions.size, task.actions.size, "action")

@@ -18,6 +18,7 @@ from rrl.config import Config
 from rrl.core import DivergedError, Interrupted, cause_of
 from rrl.data import Batch, Scalars
 from rrl.runs import NOT_EVALUATED, MetricsLog, RunFolder
+from rrl.runs.code import code_digest
 from rrl.runs.curves import draw_curves
 from rrl.runs.folder import FOLDER_VERSION, upgraded_weights
 from rrl.runtime import ranks
@@ -49,6 +50,9 @@ class Progress:
     first_version: int = (
         FOLDER_VERSION  # of the folder when the run began; a sweep finds its job by that one's defaults
     )
+    code: dict[str, str] = field(
+        default_factory=dict
+    )  # digests. A run that several versions trained has them joined by +
     outcomes: dict[str, Any] = field(default_factory=dict)  # of the last evaluation, by each evaluator's key
 
     def to_dict(self) -> dict[str, Any]:
@@ -104,6 +108,10 @@ class Loop:
 
         However the run ends, result.json records it.
         """
+        for owner, modules in {"rrl": ["rrl"], "plugins": self.config.plugins}.items():
+            earlier = self.progress.code.get(owner, "").split("+")
+            if (digest := code_digest(modules)) and self.progress.step < self.train.steps:
+                self.progress.code[owner] = "+".join(dict.fromkeys(filter(None, [*earlier, digest])))
         if ranks.is_leader():
             self.log, self.track = MetricsLog(self.folder.metrics, self.progress.step), track
         self.drawn_at = time.monotonic()
@@ -250,7 +258,11 @@ class Loop:
         result |= {"best": {"step": progress.best_step, "return_mean": progress.best_return}}
         result |= {"seconds": round(progress.seconds, 3), "update_seconds": round(progress.update_seconds, 3)}
         machine = {"device": str(task.device), "precision": self.precision, "threads": torch.get_num_threads()}
-        result |= {"changed_keys": progress.changed_keys, "first_version": progress.first_version}
+        result |= {
+            "changed_keys": progress.changed_keys,
+            "first_version": progress.first_version,
+            "code": progress.code,
+        }
         return result | machine | {"dataset": task.data_summary, "ranks": ranks.count(), "versions": _versions()}
 
     def _close(self, status: str, error: str | None = None) -> None:

@@ -95,5 +95,5 @@ def make_source(config: Config, task: Task, learner: Learner, envs: list) -> tup
     if logged and not envs:
         return LoggedSource(logged, spec if spec.images and train.augment is not False else None), heldout
     ring = RingBuffer(spec, example_observation(envs[0], spec), config.online.replay_size or 0, len(envs), *layout)
-    collector = Collector(ring, envs, config.online, config.seed, trained=bool(train.init_from))
+    collector = Collector(ring, envs, config.online, config.seed, bool(train.init_from), task.corruption)
     return OnlineSource(collector, logged, learner, config), heldout

@@ -11,7 +11,7 @@ from rrl.algos.common import Learner
 from rrl.config import Config
 from rrl.core import UserError, require
 from rrl.data import Batch, Scalars
-from rrl.registry import MEMORIES
+from rrl.registry import ACTORS, MEMORIES
 from rrl.runtime import ranks
 from rrl.runtime.seeding import seeded
 
@@ -58,7 +58,9 @@ def update_on_ranks(learner: Learner, update: Callable[[Batch], Scalars], batch:
 
 def can_trace(learner: Learner, config: Config, device: torch.device) -> bool:
     """A subclass or a plug-in's memory may keep state in Python, which a replay would not see."""
-    is_safe = vars(type(learner)).get("traceable", False) and not MEMORIES.plugin_of(config.model.name)
+    is_safe = vars(type(learner)).get("traceable", False) and not (
+        MEMORIES.plugin_of(config.model.name) or ACTORS.plugin_of(config.model.actor)
+    )
     return is_safe and not learner.config.has_schedule and device.type == "cpu" and ranks.count() == 1
 
 

@@ -43,18 +43,8 @@ def measured(config: Config, task: Task, log: Log) -> WorldModel:
 def fit_key(config: Config, task: Task, judged: bool) -> str:
     """A digest of all that a fit depends on."""
     assert task.dataset
-    keys = (
-        "columns",
-        "reward",
-        "baseline",
-        "constraints",
-        "exogenous",
-        "setpoints",
-        "ends",
-        "period",
-        "time_format",
-        "action_shift",
-    )
+    keys = ["columns", "reward", "baseline", "constraints", "exogenous", "setpoints", "ends", "period", "time_format"]
+    keys += ["action_shift", "privileged", "corrupt"]
     settings = [getattr(config.env, key) for key in keys], config.world.steps, config.seed, judged, FORMAT_VERSION
     return hashlib.sha256(repr((task.dataset.sha256, task.spec, settings)).encode()).hexdigest()[:16]
 

@@ -46,7 +46,7 @@ def choose_roles(dataset: Dataset, spec: Spec, env: EnvConfig) -> Roles:
         for entry in set(entries) & set(spec.actuator):
             require(False, f"Entry {entry} of the observation is in both env.{key} and env.actuator.")
     declared = tuple(dict.fromkeys(exogenous + setpoints))
-    rest = sorted({*(spec.observe or every), *objective.entries} - {*declared, *spec.actuator})
+    rest = sorted({*(spec.for_critics.observe or every), *objective.entries} - {*declared, *spec.actuator})
 
     steps = np.delete(np.arange(len(frames)), episodes.first_frames + episodes.lengths)
     if (count := len(steps) - np.count_nonzero(~episodes.complete)) < MIN_STEPS:

@@ -1,6 +1,7 @@
 """The guarded export and `Policy.act_guarded`, which must agree."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -139,6 +140,10 @@ def test_a_marker_is_no_category_and_text_is_read_as_in_training():
     assert [frame(it) for it in ("1 053,5", "1,053.5", " 1053.5", 1053.5)] == [[1053.5, 1, 0]] * 4
     with pytest.raises(ValueError, match="decimals or thousands"):
         frame("1,234")
+    german = replace(policy.spec.table, decimal_comma=True)
+    assert german.from_cells(np.array(["1,234", "A"]), [0], False)[0] == 1.234
+    with pytest.raises(ValueError, match="other cells have decimal commas"):
+        german.from_cells(np.array(["1.234", "A"]), [0], False)
 
 
 def test_a_plants_export_is_guarded_by_default_and_no_graph_keeps_a_nan(rrl_command):

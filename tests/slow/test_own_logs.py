@@ -53,8 +53,7 @@ def test_the_walkthrough_runs_as_printed_and_its_guard_works_on_the_true_buildin
             action, carry, (statuses[week, step],) = session.run(None, inputs | {"applied_action": applied})
             assert 0 <= action.item() <= 100 and abs(action.item() - valve) <= 10.001
             observation = env.step(action.ravel())[0]
-    print(
-        f"flagged {(statuses[:10] > 0).mean():.2%}; a stuck sensor after {np.flatnonzero(statuses[10] < 2)[-1] - 499} steps"
-    )
+    stuck_after = np.flatnonzero(statuses[10] < 2)[-1] - 499
+    print(f"flagged {(statuses[:10] > 0).mean():.2%}; a stuck sensor after {stuck_after} steps")
     assert (statuses[:10] > 0).mean() < 0.01 and statuses[10, [100, 200, 309]].tolist() == [1, 2, 2]
     assert (statuses[10, 700:] == 2).all()

@@ -131,7 +131,7 @@ def test_ctrl_c_that_also_ends_the_reader_of_the_output_still_saves(rrl_command,
 
 def test_best_holds_the_policy_of_the_best_evaluation(monkeypatch):
     returns = iter([1.0, 3.0, 2.0, 0.0])
-    monkeypatch.setattr("rrl.evaluation.rollouts.returns_and_lengths", lambda *given: [(next(returns), 20)])
+    monkeypatch.setattr("rrl.evaluation.rollouts.outcomes", lambda *given: [(next(returns), 20, None)])
     run = rrl.train(arguments("eval.every=5", "train.steps=15"))
     assert result_of(run)["best"] == {"step": 10, "return_mean": 3.0} and result_of(run)["return_mean"] == 2.0
     then = rrl.train(arguments("eval.episodes=0", "train.steps=10"))

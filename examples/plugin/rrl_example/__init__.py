@@ -1,1 +1,1 @@
-"""An example plug-in for rrl. It adds `algo=awr`, `model=leaky` and a reader for `.sqlite` files."""
+"""An example plug-in. It adds `algo=awr`, `model=leaky`, `model.actor=flow` and a reader for `.sqlite` files."""

@@ -13,6 +13,7 @@ from rrl.plugin import ActorConfig, Batch, CriticConfig, Learner, ModelConfig, S
 class AWRConfig(ActorConfig, CriticConfig):
     """The `algo.*` keys. The base classes bring the discount, the learning rates and the reward scale."""
 
+    any_actor = True
     beta: float = setting(2.0, at_least=0)  # for each standard deviation of the advantage; 0 is plain cloning
     max_weight: float = setting(20.0, at_least=1)
 
@@ -44,7 +45,7 @@ class AWR(Learner[AWRConfig]):
         advantage = (target - value).detach()
         advantage = (advantage - self.batch_mean(advantage, batch.mask)) / self.batch_std(advantage, batch.mask)
         weights = (self.config.beta * advantage).clamp(max=math.log(self.config.max_weight)).exp()
-        losses = plugin.cloning_losses(self.actor(batch)[:, :-1], batch.actions, batch.mask, weights)
+        losses = self.actor.head.losses(self.actor(batch)[:, :-1], batch, weights)
         losses["td_loss"] = plugin.td_loss(value, target, batch.mask)
         return losses, {"value": plugin.masked_mean(value, batch.mask)}
 

@@ -106,6 +106,11 @@ class Learner(nn.Module, Generic[ConfigType]):
         config = cast(CriticConfig, self.config)
         return config.reward_scale * (config.return_range / self.scales.return_range if config.return_range else 1)
 
+    def sample_with_density(self, output: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        actions, log_prob = self.actor.head.sample(output, count)
+        require(log_prob is not None, f"algo={self.config.name} needs an actor with a density. Use td3_bc, iql or bc.")
+        return actions, log_prob
+
     def batch_mean(self, values: Tensor, mask: Tensor) -> Tensor:
         """A detached mean over the whole batch, of which each of torchrun's ranks holds only some rows."""
         mean = masked_mean(values.detach(), mask)
@@ -138,7 +143,10 @@ def learner_class(config: AlgoConfig, spec: Spec) -> Any:
 
 def make_learner(spec: Spec, scales: Scales, model: ModelConfig, config: AlgoConfig, device: torch.device) -> Learner:
     learner = learner_class(config, spec)(spec, scales, model, config).to(device)
-    problem = "must be an Actor or a QNetwork and not a subclass, because a policy file holds only its weights"
+    problem = "must be an Actor or a QNetwork and not a subclass. Give it a head of your own with register_actor"
     require(type(learner.explorer()) in (Actor, QNetwork), f"The network that acts in algo={config.name} {problem}.")
+    require(not learner.explorer().encoder.spec.reads_hidden, f"The policy of algo={config.name} reads hidden entries.")
+    if config.name not in ALGORITHMS.built_in:
+        Policy.of(learner.explorer())  # refuses now what it could not save later
     learner.optimizer = adam(learner.learning_rates())
     return learner

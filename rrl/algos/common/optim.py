@@ -43,7 +43,12 @@ def frozen_copy(network: Module) -> Module:
 def polyak_update(target: nn.Module, online: nn.Module, tau: float | Tensor) -> None:
     """Move the target's weights a fraction `tau` of the way to the online network's."""
     for target_weight, weight in zip(target.parameters(), online.parameters(), strict=True):
-        target_weight.lerp_(weight, tau)
+        real = torch.view_as_real if weight.is_complex() else torch.as_tensor
+        real(target_weight).lerp_(real(weight), tau)
+    for ours, theirs in zip(target.modules(), online.modules(), strict=True):
+        if getattr(ours, "track_running_stats", False):  # as in a plug-in's BatchNorm
+            for own, other in zip(ours.buffers(), theirs.buffers(), strict=True):
+                own.copy_(other)
 
 
 class Multiplier(nn.Module):

@@ -16,6 +16,7 @@ from rrl.data import Batch, Scalars, Scales, Spec
 from rrl.losses import ERROR_SMOOTHING, masked_mean, masked_mse
 from rrl.losses.trust_region import bounded_gradient, trust_radius
 from rrl.nn import Actor, Critic, encode
+from rrl.nn.actors.gaussian import Gaussian
 
 IMITATION_PER_ENTRY = 0.4  # the default `algo.imitation`, for each entry of the action
 QUIET_ENTRY = 4.0  # an entry's noise is that of all entries together, but at most this many times its own variance
@@ -24,6 +25,7 @@ MAX_DROPOUT, SCARCE_STEPS = 0.3, 400  # for a log with at most this many steps f
 
 @dataclass(frozen=True, kw_only=True)
 class TrustRegionConfig(OfflineConfig, EnsembleConfig):
+    any_actor = True
     imitation: float = setting(auto=True, at_least=0)  # twice the default halves the radius; 0 removes the limit
     history_dropout: float = setting(auto=True, if_absent=0.0, added=True, at_least=0, below=1)
 
@@ -50,6 +52,7 @@ class TrustRegionLearner(Learner[ConfigType]):
     """An actor and a critic for continuous actions, with the model of the behaviour that the actor is kept near."""
 
     from_history: Tensor  # [F] bool
+    critic_history: Tensor  # the same for the critic's features
     entry_errors: Tensor  # [A]: the behaviour model's running error on each entry of the action
     batch_errors: Tensor  # [A]: the same on the last batch
 
@@ -59,6 +62,7 @@ class TrustRegionLearner(Learner[ConfigType]):
         self.target = frozen_copy(self.critic)
         self.behavior = BehaviorModel(self.actor.encoder.output_size, spec, model, scales.action_variance)
         self.register_buffer("from_history", self.actor.encoder.history_features(), persistent=False)
+        self.register_buffer("critic_history", self.critic.encoder.history_features(), persistent=False)
         self.register_buffer("entry_errors", torch.full((spec.actions.size,), float(scales.action_variance)))
         self.register_buffer("batch_errors", self.entry_errors.clone(), persistent=False)
 
@@ -83,17 +87,18 @@ class TrustRegionLearner(Learner[ConfigType]):
         found, rate = encode(batch, self.actor, self.critic, self.target, *others), self.config.history_dropout
         if rate and torch.is_grad_enabled():
             found[:2] = [
-                it * torch.where(self.from_history, (torch.rand_like(it) >= rate) / (1 - rate), 1) for it in found[:2]
+                it * torch.where(marked, (torch.rand_like(it) >= rate) / (1 - rate), 1)
+                for it, marked in zip(found, (self.from_history, self.critic_history), strict=False)
             ]
         return found
 
     def constrained_losses(
-        self, batch: Batch, history: Tensor, actions: Tensor, greedy: Tensor, predicted: Tensor
+        self, batch: Batch, history: Tensor, pi: Tensor, actions: Tensor, greedy: Tensor, predicted: Tensor
     ) -> tuple[Scalars, Scalars]:
         """The actor's terms and their metrics. `history` `[critics, B, T, W]` is the critic's projection.
 
         Q is raised at `actions`, and the `greedy` ones are drawn to the log. `predicted` are the behaviour model's.
-        All three are `[B, T, A]`. The two gradients cancel within the radius.
+        All three are `[B, T, A]`, and `pi` is the actor's output. The two gradients cancel within the radius.
         """
         mask, size = batch.mask, self.spec.actions.size
         # An entry that the log hardly varies must not get the freedom of a noisy one.
@@ -108,10 +113,11 @@ class TrustRegionLearner(Learner[ConfigType]):
             gradient = torch.autograd.grad(value.sum(), points)[0].squeeze(2)
         direction = bounded_gradient(gradient * (noise / self.scaled_reward_std()))
         weight = size**0.5 / (2 * radius * noise)
-        losses = {
-            "actor_loss": -masked_mean((direction * actions).sum(-1), mask),
-            "imitation_loss": masked_mean((weight * (greedy - batch.actions).square()).mean(-1), mask),
-        }
+        losses = {"actor_loss": -masked_mean((direction * actions).sum(-1), mask)}
+        if isinstance(self.actor.head, Gaussian):
+            losses["imitation_loss"] = masked_mean((weight * (greedy - batch.actions).square()).mean(-1), mask)
+        else:  # a squared error would draw it between the log's modes
+            losses |= self.actor.head.losses(pi, batch, weight.mean().expand_as(mask))
         with torch.no_grad():
             errors = torch.where(mask[..., None], predicted - batch.actions, 0).square()
             self.batch_errors.copy_(errors.sum((0, 1)) / mask.sum().clamp(min=1))

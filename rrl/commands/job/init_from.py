@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from rrl.commands.job.inputs import fitted_to
-from rrl.commands.job.stored_run import announce_import, stored_config
+from rrl.commands.job.stored_run import announce_import, corruption_for, stored_config
 from rrl.config import Config, Settings, dotted
 from rrl.config.compose import Composer
 from rrl.core import require
@@ -64,7 +64,7 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
     )
     for section, keys in {
         "model": stored["model"],
-        "env": ["observe", "limits", "actuator"],
+        "env": ["observe", "privileged", "limits", "actuator"],
         "algo": reward_keys,
     }.items():
         for key in keys:
@@ -75,12 +75,22 @@ def inherit(given: Settings, typed: Mapping[str, Any], source: Config, source_fo
             merged[section][key] = theirs
 
     optional = {
-        "env": ["dataset", "reward", "baseline", "constraints", "exogenous", "setpoints", "terminal_cost", "min_gain"],
+        "env": [
+            "dataset",
+            "reward",
+            "baseline",
+            "constraints",
+            "exogenous",
+            "setpoints",
+            "terminal_cost",
+            "min_gain",
+            "corrupt",
+        ],
         "algo": ["gamma", *({"num_critics"} & given["algo"].keys() & stored["algo"].keys())],
         "train": ["seq_len", "burn_in"],
     }
     if not chosen("env", "dataset"):
-        optional["env"] += ["columns", "ends", "missing", "period", "time_format"]
+        optional["env"] += ["columns", "ends", "missing", "period", "time_format", "action_shift"]
     if given["env"]["id"] in (None, source.env.id):
         optional["env"] += ["id", "d4rl_scale"]
         if typed.get("env.kwargs") != {}:
@@ -118,7 +128,7 @@ def open_source_run(
     # With no log either, the rewards' scale is measured on the policy's own play.
     with simulators(config.env, 1, simulator_reward(config.env, spec, required=True)) as envs:
         seeds = iter(episode_seeds(config.seed, SCALE_EPISODES))
-        player = Player(load_policy(folder.policy), envs, seeds, record=False)
+        player = Player(policy := load_policy(folder.policy), envs, seeds, False, corruption_for(config, policy))
         rewards = np.concatenate([episode.rewards for episode in play(player, Exploration(), lambda _: None)])
     root_mean_square = ranks.gather(float(np.sqrt(np.square(rewards).mean())))[0]
     return spec, replace(scales, reward_shift=0.0, reward_std=root_mean_square or 1.0), weights, None

@@ -20,7 +20,7 @@ from rrl.config.check import check
 from rrl.config.resolve import require_training_source, resolve, with_step_budget
 from rrl.core import UserError, print_note, require
 from rrl.data import Scales, Spec, measure_ranges, measure_scales, measure_stuck_limits, measure_unseen_actions
-from rrl.data.prepare.infer_spec import infer_spec, require_fit
+from rrl.data.prepare.infer_spec import infer_spec, observation_indices, require_fit
 from rrl.data.sources import HALFCHEETAH_LOCAL, absolute_name, d4rl, needs_fetching
 from rrl.envs.make import simulator_kwargs
 from rrl.evaluation import require_method_usable
@@ -91,15 +91,12 @@ def _prepare(config: Config, typed: dict[str, Any], device: torch.device) -> tup
         spec, scales, weights, dataset = open_source_run(config, dataset, env)
     else:
         spec, weights = infer_spec(dataset, env, config.env), None
-        if dataset:
-            unseen = () if config.is_online else measure_unseen_actions(dataset.episodes, spec)
-            spec = replace(spec, ranges=measure_ranges(dataset.episodes, spec), unseen_actions=unseen)
-            spec = replace(spec, stuck_after=measure_stuck_limits(dataset.episodes, spec))
-        scales = measure_scales(dataset.episodes, spec) if dataset else Scales.identity(spec)
     learner_class(config.algo, spec)  # refuses the wrong kind of action
     config = config.with_values({"env.kwargs": simulator_kwargs(config.env)})
     config = config.with_values({"env.dataset": config.env.dataset and absolute_name(config.env.dataset)})
     task = Task.for_training(config, spec, device, dataset, env)
+    if not config.train.init_from:
+        task, scales = _measured(config, task)
     if config.algo.needs_world:
         _require_world(config, task)
     config = _with_form_of_clone(config, task)
@@ -108,6 +105,19 @@ def _prepare(config: Config, typed: dict[str, Any], device: torch.device) -> tup
     config = resolve(config, task.info(), _non_null(typed))
     warn_of_short_slices(config)
     return config, task, scales, weights
+
+
+def _measured(config: Config, task: Task) -> tuple[Task, Scales]:
+    """With what the guard needs to know of the data."""
+    if not task.dataset:
+        return task, Scales.identity(task.spec)
+    episodes, spec = task.dataset.episodes, task.spec
+    targets = observation_indices("env.setpoints", config.env.setpoints, spec.observation_shape, spec.table.observation)
+    spec = replace(
+        spec, ranges=measure_ranges(episodes, spec), stuck_after=measure_stuck_limits(episodes, spec, targets)
+    )
+    spec = replace(spec, unseen_actions=() if config.is_online else measure_unseen_actions(episodes, spec))
+    return replace(task, spec=spec), measure_scales(episodes, spec)
 
 
 def _require_world(config: Config, task: Task) -> None:
@@ -126,6 +136,7 @@ def _with_form_of_clone(config: Config, task: Task) -> Config:
         require(config.algo.clones, "model.incremental applies to algo=bc and algo=model_based.")
         require(not why_no_world(task.spec), "model.incremental needs one vector of readings, and continuous actions.")
     is_open = config.algo.clones and model.incremental is None and model.previous_action is not False
+    is_open = is_open and model.actor == "gaussian" and not model.reads_rewards
     if is_open and model.differences and controller_integrates(task):
         print_note("The logged controller integrates, so the policy adds to its previous action.")
         return config.with_values({"model.incremental": True})

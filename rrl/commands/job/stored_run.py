@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from rrl.config.compose import load_settings
 from rrl.config.task_file import with_task_file
 from rrl.core import UserError, print_note
 from rrl.data import Dataset, ScoreScale, Spec
+from rrl.data.corrupt import Corruption, clean_units
 from rrl.data.prepare import require_fit, simulator_reward
 from rrl.data.readers.in_memory import SAVED_NAME
 from rrl.data.sources import is_table
@@ -84,26 +86,46 @@ def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True)
         raise UserError(f"This run has no simulator for rrl {command} to play in. Add env.id=ID{offline}.")
     if needs_simulator:
         announce_import(config, values)
-    return folder, config, load_policy(file or folder.policy)
+    policy = load_policy(file or folder.policy)
+    return folder, config, policy.aiming_at(it) if (it := values.get("model.target_return")) is not None else policy
 
 
-def simulator_task(config: Config, spec: Spec, folder: RunFolder) -> Task:
+def corruption_for(config: Config, policy: Policy) -> Corruption | None:
+    """A policy that was trained with none has the clean data's units in its encoder."""
+    if not config.env.corrupt.given:
+        return None
+    spec, scales = policy.spec, policy.network().encoder.frame_scales()
+    return Corruption(
+        config.env.corrupt, replace(spec, clean=spec.clean or clean_units(spec, scales, bool(config.env.dataset)))
+    )
+
+
+def simulator_task(config: Config, policy: Policy, folder: RunFolder) -> Task:
     """The simulator to play a stored policy in. The run's score scale applies to any version of its own simulator."""
-    trained = folder.read_result()
+    spec, trained = policy.spec, folder.read_result()
     with make_env(str(config.env.id), config.env.kwargs) as env:
         require_fit(spec, env, "The policy")
     same_task = len({re.sub(r"^.*:|-v\d+$", "", name) for name in (trained["env_id"], config.env.id) if name}) == 1
     scale = ScoreScale(**trained["score_scale"]) if same_task and trained["score_scale"] else None
     data = trained["dataset"] and with_time_limits(trained["dataset"], env)
-    return Task(spec, torch.device("cpu"), None, env, scale, data, simulator_reward(config.env, spec, False))
+    return Task(
+        spec,
+        torch.device("cpu"),
+        None,
+        env,
+        scale,
+        data,
+        simulator_reward(config.env, spec, False),
+        corruption_for(config, policy),
+    )
 
 
 def logged_task(config: Config, spec: Spec, folder: RunFolder, typed: Collection[str]) -> Task:
     """The logs to evaluate a stored policy on."""
     require_method_usable(config)
     if "env.dataset" in typed and not is_table(str(config.env.dataset)) and not set(config.env.table_keys) & set(typed):
-        unset = dict.fromkeys(("env.columns", "env.ends", "env.period", "env.time_format"))
+        unset = dict.fromkeys(("env.columns", "env.ends", "env.period", "env.time_format", "env.action_shift"))
         config = config.with_values(unset | {"env.missing": MissingConfig()})  # they described the run's own table
     device = pick_device(config.device)
     dataset, env = logs_of_run(config, typed, METHODS[config.eval.method].title, folder)
-    return Task(spec, device, fitted_to(dataset, spec, folder), env)
+    return Task(spec, device, fitted_to(dataset, spec, folder), env).corrupted(config)

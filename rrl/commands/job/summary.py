@@ -8,7 +8,7 @@ from rrl.core.observations import map_parts
 from rrl.data import DiscreteActions, MultiDiscreteActions
 from rrl.evaluation import METHODS
 from rrl.evaluation.heldout import HeldOutEvaluator
-from rrl.registry import ALGORITHMS, MEMORIES
+from rrl.registry import ACTORS, ALGORITHMS, MEMORIES
 from rrl.runs import RunFolder
 from rrl.runtime import ranks
 from rrl.training import Evaluator, Task
@@ -76,7 +76,7 @@ def print_result(config: Config, task: Task, result: dict[str, Any]) -> None:
         rows["next"] = f"rrl compare {shell_argument('runs', folder.path)}"
     else:
         rows["next"] = f"rrl resume {folder.argument} train.steps={2 * steps}"
-    if set(config.plugins) - {*ALGORITHMS.installed.values(), *MEMORIES.installed.values()}:
+    if set(config.plugins) - {it for registry in (ALGORITHMS, MEMORIES, ACTORS) for it in registry.installed.values()}:
         rows["next"] += " " + shell_argument("plugins", f"[{','.join(config.plugins)}]")
     print(aligned_rows(rows))
 

@@ -25,7 +25,16 @@ IGNORED_KEYS = (
     *("eval.every", "eval.num_envs", "plugins", "train.memory_steps"),
 )
 # These settings change the defaults of others, so they are preferred for naming a group.
-MAIN_KEYS = (*TASK_KEYS, "algo.name", "model.name", "env.observe", "train.seq_len", "train.env_steps")
+MAIN_KEYS = (
+    *TASK_KEYS,
+    "algo.name",
+    "model.name",
+    "env.observe",
+    "train.seq_len",
+    "train.env_steps",
+    "code",
+    "evaluation",
+)
 MAX_POINTS = 60  # on a curve
 LONG_NUMBER = re.compile(r"-?\d+\.\d{9,}(e-?\d+)?")
 
@@ -114,6 +123,10 @@ class Comparison:
     def label(self, group: Group, omit: Container[str] = ()) -> str:
         pairs = zip(self.naming, self.names(group), strict=True)
         return ", ".join(f"{heading(key)}={name}" for key, name in pairs if name and key not in omit) or "all runs"
+
+    def short_task(self, group: Group) -> str:
+        settings = group.runs[0].settings
+        return PurePath(as_text(settings.get("env.dataset") or settings.get("env.id"))).name
 
 
 def heading(key: str) -> str:

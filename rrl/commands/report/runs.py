@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from rrl.config import dotted
+from rrl.config.schema import ADDED_DEFAULTS
 from rrl.core import first_line, require
 from rrl.runs import RunFolder, data_return, final_metrics
 
@@ -17,7 +18,16 @@ CURVES = {  # the page draws the first of these that the runs logged
     "heldout_td_loss": "TD error on held-out steps",
     "heldout_action_error": "Action error on held-out steps",
 }
-FINAL_METRICS = ("steps", "return_mean", "return_std", "normalized_score", "step_reward", "data_step_reward", "seconds")
+FINAL_METRICS: tuple[str, ...] = (
+    "steps",
+    "return_mean",
+    "return_std",
+    "normalized_score",
+    "step_reward",
+    "data_step_reward",
+    "seconds",
+)
+FINAL_METRICS += ("success_rate",)
 MAX_BYTES, MAX_DEPTH = 1 << 20, 50
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -37,6 +47,8 @@ class Run:
     verdict: str | None = None  # of `rrl compare`, with its reason
     reason: str | None = None
     changed: list[str] = field(default_factory=list)  # the keys that the user set, if the run recorded them
+    rrl_code: str | None = None
+    evaluations: list[dict[str, Any]] = field(default_factory=list)  # of `rrl eval`
 
     @property
     def finished(self) -> bool:
@@ -46,7 +58,19 @@ class Run:
 def find_runs(root: Path) -> list[Run]:
     """A run has a config.yaml beside its result.json, since other tools also write files called result.json."""
     folders = (path.parent for path in root.rglob("result.json"))
-    return [read_run(folder, root) for folder in sorted(folders) if RunFolder(folder).config.is_file()]
+    runs = (read_run(folder, root) for folder in sorted(folders) if RunFolder(folder).config.is_file())
+    return [it for run in runs for it in (run, *(_evaluated(run, one) for one in run.evaluations))]
+
+
+def _evaluated(run: Run, evaluation: dict[str, Any]) -> Run:
+    """A later evaluation stands beside the run's own, with its keys in place of the run's."""
+    kept = {key: it for key, it in run.metrics.items() if key in ("steps", "data_return", "data_success_rate")}
+    settings, changed = (
+        run.settings | evaluation["keys"] | {"evaluation": "rrl eval"},
+        [*run.changed, *evaluation["keys"]],
+    )
+    about = {"scale": run.scale, "trained": True, "changed": changed, "rrl_code": run.rrl_code}
+    return Run(f"{run.name} (rrl eval)", run.status, None, settings, kept | evaluation["metrics"], **about)  # type: ignore[arg-type]
 
 
 def read_run(path: Path, root: Path) -> Run:
@@ -55,15 +79,22 @@ def read_run(path: Path, root: Path) -> Run:
         return Run(name, "not started")
     try:
         result = folder.read_result()
-        settings = dotted(_plain_yaml(folder.config) or {})
+        settings, code = ADDED_DEFAULTS | dotted(_plain_yaml(folder.config) or {}), result.get("code") or {}
+        settings |= {key: 0 for key in ADDED_DEFAULTS if key.startswith("env.corrupt.") and not settings[key]}
+        settings |= {"code": code["plugins"]} if code.get("plugins") else {}
         if checksum := (result.get("dataset") or {}).get("sha256"):
             settings["dataset.sha256"] = str(checksum)[:12]
         metrics = {key: result.get(key) for key in FINAL_METRICS}
         metrics |= final_metrics(result) | {"data_return": data_return(result)}
+        metrics["data_success_rate"] = (result.get("dataset") or {}).get("success_rate")
         finite = {key: value for key, value in metrics.items() if value is not None and math.isfinite(value)}
         status, cause = str(result["status"]), result.get("error") and str(result["error"])
         scale = (result.get("score_scale") or {}).get("name")
         run = Run(name, status, cause, settings, finite, scale, _curves(folder.metrics), trained="device" in result)
+        run.rrl_code = code.get("rrl") and str(code["rrl"])
+        for it in result.get("evaluations", ()):
+            own = {key: float(it[key]) for key in FINAL_METRICS if it.get(key) is not None}
+            run.evaluations.append({"keys": dotted(it["keys"]), "metrics": own})
         run.changed = [str(key) for key in result.get("changed_keys", ())]
         if fqe := result.get("fqe"):
             run.intervals["fqe_value"], run.warnings = _pair(fqe["value_interval"]), list(map(str, fqe["warnings"]))

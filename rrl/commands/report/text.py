@@ -2,18 +2,24 @@
 
 import csv
 import io
+import shutil
 import statistics
+import textwrap
 from collections import Counter, defaultdict
+from itertools import zip_longest
 from typing import Any
 
+from rrl.commands.report.aggregate import Aggregate, aggregate, by_method_and_task
 from rrl.commands.report.groups import Comparison, Estimate, Group, as_text, heading
 from rrl.commands.report.runs import Run
 
 ESTIMATED = {"return_mean": "return", "normalized_score": "normalised score", "fqe_value": "FQE value"}
-ESTIMATED |= {"gain": "gain", "step_reward": "reward of a step"}
+ESTIMATED |= {"gain": "gain", "step_reward": "reward of a step", "success_rate": "success rate"}
 PER_RUN = ("steps", "return_mean", "return_std", "normalized_score", "fqe_value", "data_return", "seconds")
-PER_RUN_IF_PRESENT = ("gain", "step_reward", "data_step_reward")
+PER_RUN_IF_PRESENT = ("gain", "step_reward", "data_step_reward", "success_rate", "data_success_rate")
 METHOD = "Each result is the interquartile mean over a group's finished runs, with its 95% bootstrap interval."
+TERMINAL_WIDTH, NARROWEST = 120, 6  # if the output is no terminal; of a column
+DISPENSABLE = ("runs", "scale", "time per run")
 FEW_SEEDS, MAX_NAMES = 5, 2
 
 
@@ -41,13 +47,14 @@ def summary_rows(comparison: Comparison) -> list[list[str]]:
         names, verdicts = [run.name for run in group.runs], Counter(run.verdict for run in group.runs if run.verdict)
         shown = names if len(names) <= MAX_NAMES else [f"{names[0]} and {len(names) - 1} more"]
         return {
+            **{title: format_interval(group.estimate(metric)) for metric, title in ESTIMATED.items()},
+            "verdict": ", ".join(f"{it} ({count})" if len(names) > 1 else it for it, count in verdicts.most_common()),
             **dict(zip(map(heading, comparison.naming), comparison.names(group), strict=True)),
             "finished": f"{finished} of {len(group.runs)}",
-            **{title: format_interval(group.estimate(metric)) for metric, title in ESTIMATED.items()},
             "scale": next((str(run.scale) for run in group.runs if "normalized_score" in run.metrics), ""),
             "data return": format_number(group.data_return),
             "in the data": format_number(group.runs[0].metrics.get("data_step_reward")),
-            "verdict": ", ".join(f"{it} ({count})" if len(names) > 1 else it for it, count in verdicts.most_common()),
+            "data success": format_number(group.runs[0].metrics.get("data_success_rate")),
             "FQE warning": "yes, see below" * group.warned,
             "time per run": format_duration(statistics.mean(seconds)) if seconds else "",
             "runs": ", ".join(shown),
@@ -58,8 +65,27 @@ def summary_rows(comparison: Comparison) -> list[list[str]]:
     return [titles, *([row[title] for title in titles] for row in rows)] if rows else []
 
 
-def notes(comparison: Comparison) -> list[str]:
+def aggregate_rows(overall: Aggregate | None) -> list[list[list[str]]]:
+    """Up to two tables, each with its header."""
+    if not overall:
+        return []
+    iqm = [[format_interval(it), method] for method, it in overall.iqm.items()] * (len(overall.tasks) > 1)
+    pairs = [[format_interval(it), *pair] for pair, it in overall.improvement.items()]
+    headers = (
+        [f"normalised score over {len(overall.tasks)} tasks", "method"],
+        ["probability of improvement", "of", "over"],
+    )
+    return [[header, *rows] for header, rows in zip(headers, (iqm, pairs), strict=True) if rows]
+
+
+def notes(comparison: Comparison, overall: Aggregate | None) -> list[str]:
     groups, found = comparison.groups, []
+    if overall and overall.left_out:
+        found.append(f"The aggregate leaves out what did not run on every task: {'; '.join(overall.left_out)}.")
+    if overall and any(len({*map(len, scores)}) > 1 for scores in overall.scores.values()):
+        found.append("Some tasks have more seeds than others, and so weigh more in the aggregate.")
+    if any(len({run.rrl_code for run in group.runs} - {None}) > 1 for group in groups):
+        found.append("Some groups pool runs that different versions of rrl's own code made.")
     if any(group.values(metric) for group in groups for metric in ESTIMATED):
         few = any(1 < len(group.values("steps")) < FEW_SEEDS for group in groups)
         found.append(METHOD + f" With fewer than {FEW_SEEDS} seeds, the interval is too narrow." * few)
@@ -108,8 +134,27 @@ def unfinished_rows(comparison: Comparison) -> list[list[str]]:
 
 
 def terminal_table(comparison: Comparison) -> str:
-    blocks = (summary_rows(comparison), [[note] for note in notes(comparison)], unfinished_rows(comparison))
+    overall = aggregate(by_method_and_task(comparison))
+    tables = [_fitted(rows) for rows in (summary_rows(comparison), *aggregate_rows(overall)) if rows]
+    blocks = (*tables, [[note] for note in notes(comparison, overall)], unfinished_rows(comparison))
     return "\n\n".join(_aligned(rows) for rows in blocks if rows) + "\n"
+
+
+def _fitted(rows: list[list[str]]) -> list[list[str]]:
+    """Drops the least needed columns, and then wraps the widest cells, until the rows fit the terminal."""
+    columns = [list(map(printable, column)) for column in zip(*rows, strict=True)]
+    room = shutil.get_terminal_size((TERMINAL_WIDTH, 0)).columns
+    for title in DISPENSABLE:
+        if sum(max(map(len, column)) + 2 for column in columns) - 2 > room:
+            columns = [column for column in columns if column[0] != title]
+    widths = [max(map(len, column)) for column in columns]
+    while sum(widths) + 2 * len(widths) - 2 > room and max(widths) > NARROWEST:
+        widths[widths.index(max(widths))] -= 1
+    wrapped = (
+        [textwrap.wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+        for row in zip(*columns, strict=True)
+    )
+    return [list(line) for row in wrapped for line in zip_longest(*row, fillvalue="")]
 
 
 def printable(text: str) -> str:

@@ -25,7 +25,7 @@ from rrl.data.readers.tables.cells import (
 )
 from rrl.data.readers.tables.columns import index_roles
 from rrl.data.readers.tables.files import ColumnChunk, TableFile
-from rrl.data.readers.tables.long_form import QUALITY
+from rrl.data.readers.tables.long_form import is_quality
 from rrl.data.readers.tables.read import as_user_error, as_wide, open_files
 from rrl.data.readers.tables.times import TimeReader
 
@@ -122,7 +122,7 @@ def survey_columns(path: Path, env: EnvConfig) -> dict[str, Any]:
 def _long_columns(columns: dict[str, dict[str, Any]], time: list[str]) -> dict[str, str]:
     """The tag and the value, by their names, or because the table has no other column that varies."""
     others = {name: normalize_name(name) for name in columns if name not in time and columns[name]["kind"] != "empty"}
-    others = {name: key for name, key in others.items() if not re.fullmatch(f"{QUALITY}|{ABOUT_READINGS}", key)}
+    others = {name: key for name, key in others.items() if not (is_quality(key) or re.fullmatch(ABOUT_READINGS, key))}
     texts = [
         name
         for name in others

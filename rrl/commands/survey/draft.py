@@ -16,6 +16,7 @@ HOLD = 3
 
 def format_span(seconds: float, in_seconds: bool = True) -> str:
     units = (("d", 86400), ("h", 3600), ("min", 60)) if in_seconds else ()
+    seconds = rounded if abs((rounded := float(f"{seconds:.2g}")) - seconds) < 0.005 * seconds else seconds  # jitter
     unit, size = next((it for it in units if seconds >= it[1]), ("s" * in_seconds, 1))
     return f"{seconds / size:.4g}{unit}"
 

@@ -23,12 +23,15 @@ from rrl.config import Config, Settings, dotted
 from rrl.config.arguments import PATH_KEYS, parse, to_override
 from rrl.config.check import check
 from rrl.config.compose import Composer
+from rrl.config.resolve import used_plugins
+from rrl.config.schema import ADDED_DEFAULTS
 from rrl.core import UserError, require, sha256
 from rrl.data.readers.in_memory import SAVED_NAME
 from rrl.data.sources import require_present
 from rrl.evaluation import METHODS
-from rrl.registry import ALGORITHMS, MEMORIES, choices, load_plugins
+from rrl.registry import ALGORITHMS, choices, load_plugins
 from rrl.runs import RunFolder
+from rrl.runs.code import code_digest
 
 MAX_JOBS = 10_000
 PLACEMENT_KEYS = ("device", "train.threads")  # a job may be resumed with other values of these
@@ -46,6 +49,7 @@ ADDED_KEYS: tuple[str, ...] = (
 )
 ADDED_KEYS += ("env.period", "env.time_format", "env.columns.mask", "env.columns.tag", "env.columns.value", "world.")
 ADDED_KEYS += ("env.setpoints", "env.terminal_cost", "env.min_gain", "model.incremental", "env.action_shift")
+ADDED_KEYS += ("model.target_return",)
 # Run folders before version 4 had these, the last in two HalfCheetah presets only.
 EARLIER_DEFAULTS = {"algo.gamma": 0.99, "algo.num_repeat_actions": 10, "env.light": True}
 
@@ -110,14 +114,18 @@ class Planner:
     def plan(self, picked: Sequence[str]) -> tuple[JobSpec, UserError | None]:
         """The job, and the mistake in its settings, if there is one that shows without opening the data."""
         picked = [re.sub("=None$", "=null", argument) for argument in picked]  # Optuna's spelling
-        typed, given, mistake = dict[str, Any](), dict[str, Any](), None
+        typed, given, mistake, code = dict[str, Any](), dict[str, Any](), None, None
         try:
             typed = parse([*self.fixed, *picked])
             given = self.composer.compose(typed)
-            self._check(check_settings(given, typed))
+            self._check(config := check_settings(given, typed))
+            code = code_digest([*config.plugins, *used_plugins(config)])
         except UserError as error:
             mistake = error
         digest = self._identify(given or {"arguments": [*self.fixed, *picked]})
+        if (earlier := RunFolder(self.known.get(digest, self.folder))).status() and code:
+            is_edited = (earlier.read_result().get("code") or {}).get("plugins") not in (None, code)
+            digest = _digest([digest, code]) if is_edited else digest  # an edited plug-in makes it another job
         path = self.known.setdefault(digest, self.folder / f"{_label(picked)}_{digest}")
         if not mistake and given["logger"]["name"] == "wandb":
             given["logger"] |= {"group": given["logger"]["group"] or self.folder.name, "id": secrets.token_hex(8)}
@@ -141,7 +149,7 @@ class Planner:
     def _check(self, config: Config) -> None:
         if config.env.dataset:
             require_present(config.env.dataset)
-        modules = ALGORITHMS.plugin_of(config.algo.name) + MEMORIES.plugin_of(config.model.name)
+        modules = used_plugins(config)
         require("__main__" not in modules, "Jobs cannot see a notebook's plug-in. Move it to a module, in plugins=.")
         require(config.logger.id is None, "logger.id would send all jobs to one wandb run. Leave it out.")
         if self.searched:
@@ -152,6 +160,7 @@ class Planner:
         flat = dotted(given)
         flat = {key: value for key, value in flat.items() if value not in (None, []) or not key.startswith(ADDED_KEYS)}
         unused = ["train.memory_steps"] * (flat.get("model.name") != "auto" or flat.get("train.memory_steps") is None)
+        unused += [key for key, value in ADDED_DEFAULTS.items() if flat.get(key) == value]
         unused += _added_keys_at_their_defaults(flat)
         for key in ("out", "train.trace", *unused, *PLACEMENT_KEYS):  # none of these changes a result
             flat.pop(key, None)

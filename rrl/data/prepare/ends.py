@@ -143,7 +143,7 @@ def _steps_between_blank_rows(table: RowTable, breaks: np.ndarray | None, notes:
     is_last[-1] = True
     if leading:
         blank = blank | np.roll(cuts, 1)  # the observation that its action was taken on is lost
-        notes.append("A row's action and reward lead TO its observation, so each episode's first row has none.")
+        notes.append("A row's action and reward lead TO its observation (env.action_shift), so first rows have none.")
     else:
         unused = "reward" in arrays and bool(np.nan_to_num(arrays["reward"][blank]).any())
         found = f"{np.count_nonzero(blank):,} rows with no action are their episodes' final observations."

@@ -1,6 +1,7 @@
 """Infers the task's `Spec` from the data, the simulator and the user's settings, and checks that they agree."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -47,6 +48,9 @@ def infer_spec(dataset: Dataset | None, env: gym.Env | None, config: EnvConfig) 
     actuator = observation_indices("env.actuator", config.actuator, shape, table.observation)
     actions = infer_actions(dataset, source.action_space, config.action_type, config.limits, actuator)
     spec = infer_frames(example, source.observation_space, observe, actions, table)
+    if config.privileged and spec.observe:
+        whole = infer_frames(example, source.observation_space, None, actions, table)
+        spec = replace(spec, privileged={"labels": whole.labels, "images": whole.images})
     if dataset:
         _require_known_labels(spec, dataset)
         _require_masks_fit(spec, dataset)
@@ -146,12 +150,14 @@ def infer_frames(
 ) -> Spec:
     """`example` is one observation without its text. Only a `space` can say that whole numbers are labels."""
     shape, spaces = map_parts(np.shape, example), {} if space is None else leaf_spaces(space)
-    seen = _observed_names(observe, shape) if isinstance(shape, dict) else _observed_indices(observe, shape)
-    spec, labels, images = Spec(shape, seen, actions, table=table), {}, {}
+    seen, inner = (
+        _observed_parts(observe, shape) if isinstance(shape, dict) else (_observed_indices(observe, shape), {})
+    )
+    spec, labels, images = Spec(shape, seen, actions, table=table, inner=inner), {}, {}
     for name, part in named_parts(spec.visible(example)).items():
         if name in spaces and (ranges := label_ranges(spaces[name])) is not None:
-            if spec.observe and not name and ranges.ndim > 1:
-                ranges = ranges.take(spec.observe, -2)
+            if (entries := spec.entries_of(name)) and ranges.ndim > 1:
+                ranges = ranges.take(entries, -2)
             if (count := ranges[..., 1].sum()) > MAX_LABELS:
                 raise UserError(f"{name or 'The observation'} has {count:,} labels, and the limit is {MAX_LABELS:,}.")
             labels[name] = tuple(map(tuple, ranges.reshape(-1, 2).tolist()))
@@ -178,9 +184,17 @@ def _observed_indices(observe: list | None, shape: Shape) -> tuple[int, ...] | N
     return tuple(observe) if observe else None
 
 
-def _observed_names(observe: list | None, shapes: dict[str, Shape]) -> tuple[str, ...] | None:
-    """The names of the parts that `observe` selects. A key selects all the parts nested under it."""
-    below = {str(key): [name for name in shapes if f"{name}.".startswith(f"{key}.")] for key in observe or ()}
-    for key, names in below.items():
-        require(names, f"env.observe has {key}, but the observations have no such part. {suggest(key, shapes)}")
-    return tuple(name for name in shapes if any(name in names for names in below.values())) or None
+def _observed_parts(observe: list | None, shapes: dict[str, Shape]) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
+    """`Spec.observe` and `Spec.inner`. A key selects the parts nested under it, and `state.2` an entry of a part."""
+    whole, inner = set[str](), dict[str, list[int]]()
+    for key in map(str, observe or ()):
+        below = [name for name in shapes if f"{name}.".startswith(f"{key}.")]
+        if not below and (match := re.fullmatch(r"(.+)(?:\.([0-9]+)|\[([0-9]+)\])", key)) and match[1] in shapes:
+            inner.setdefault(match[1], []).extend(
+                _observed_indices([int(match[2] or match[3])], shapes[match[1]]) or ()
+            )
+        else:
+            require(below, f"env.observe has {key}, but the observations have no such part. {suggest(key, shapes)}")
+        whole.update(below)
+    seen = tuple(name for name in shapes if name in whole or name in inner) or None
+    return seen, {name: tuple(entries) for name, entries in inner.items() if name not in whole}

@@ -10,28 +10,33 @@ from rrl.data import require_memory
 from rrl.data.prepare.table import END_FLAGS, RowTable, has_nan, usual_step
 
 ROUNDING = 1e-6  # of a period: a reading that is this little late still counts as on time
-LATE = 0.1  # likewise, in a log that has one row for each period
-EXCEL_DAYS = 25_569, 73_051  # its numbers for 1970 and for 2100
+LATE, IRREGULAR = (
+    0.1,
+    0.02,
+)  # of a regular log's step; of the rows, which share a tick of its clock if it is not regular
+EPOCHS, DAYS = (25_569, 719_529), 47_500  # the number of 1970's first day in Excel and in MATLAB; the days until 2100
 
 
 def in_seconds(env: EnvConfig, column: str, time: np.ndarray) -> np.ndarray:
-    """A period with a unit, on a time column of plain numbers, works only if those are seconds or Excel's dates."""
+    """A period with a unit, on a time column of plain numbers, works only if those are seconds or serial dates."""
     if not ((period := env.period_seconds) and str(env.period).strip()[-1].isalpha()):
         return time
     other_unit = re.search(r"(^|_)(ms|us|ns|millis\w*|min(ute)?s?|h|hrs?|hours?|d|days?)$", normalize_name(column))
     step = usual_step(np.diff(time)) or period
-    if EXCEL_DAYS[0] < np.nanmin(time) <= np.nanmax(time) < EXCEL_DAYS[1] and period / step > 80_000:
-        return np.round((time.astype(np.float64) - EXCEL_DAYS[0]) * 86_400, 3)
-    if other_unit or np.nanmax(np.abs(time)) > 1e11 or not 1 / 50 < period / step < 100_000:
+    span = np.nanmax(time) - (earliest := np.nanmin(time))
+    for epoch in (it for it in EPOCHS if it < earliest < it + DAYS):
+        if period / step > 80_000 or (period / step > 1_000 and span < 20 * period):
+            return np.round((time.astype(np.float64) - epoch) * 86_400, 3)
+    if other_unit or np.nanmax(np.abs(time)) > 1e11 or not 1 / 50 < period / step < 100_000 or 0 < span < period / 2:
         problem = f"env.period={env.period} has a unit, but {column} holds numbers that do not look like seconds"
         raise UserError(f"{problem}. Give the period as a plain number in that column's units, or set env.time_format.")
     return time
 
 
-def grid_steps(time: np.ndarray, period: float, series: np.ndarray) -> np.ndarray:
-    """For each time, the number of the first multiple of `period` that is not before it. `series` numbers the clocks.
+def without_jitter(time: np.ndarray, period: float, series: np.ndarray, align: bool = False) -> np.ndarray:
+    """A regular log's times, on their own grid. Otherwise a row that is a second late would miss its step.
 
-    A regular log's jitter is taken out first. Otherwise a row that is a second late would miss its step.
+    `series` numbers the clocks. With `align`, or a row for each period, one that is a little late counts as on time.
     """
     time, is_next = time.astype(np.float64), np.diff(series) == 0
     require(np.abs(time).max() / period < 2**53, "env.period is too short for this time column.")
@@ -40,8 +45,13 @@ def grid_steps(time: np.ndarray, period: float, series: np.ndarray) -> np.ndarra
     cos, sin = (np.bincount(series, it(turns)) / counts for it in (np.cos, np.sin))
     phase, jitter = np.arctan2(sin, cos) / (2 * np.pi), np.sqrt(np.abs(1 - np.hypot(cos, sin))) / np.pi
     ticks = np.round(time / step - phase[series])
-    if np.count_nonzero((np.diff(ticks) == 0) & (np.diff(time) != 0) & is_next) < 0.02 * len(time):  # so it is regular
-        time = (ticks + np.where(np.abs(phase) < jitter + LATE * (step == period), 0, phase)[series]) * step
+    if np.count_nonzero((np.diff(ticks) == 0) & (np.diff(time) != 0) & is_next) >= IRREGULAR * len(time):
+        return time
+    return (ticks + np.where(np.abs(phase) < jitter + LATE * (align or step == period), 0, phase)[series]) * step
+
+
+def grid_steps(time: np.ndarray, period: float) -> np.ndarray:
+    """For each time, the number of the first multiple of `period` that is not before it."""
     return np.ceil((time - 2 * np.spacing(np.abs(time))) / period - ROUNDING).astype(np.int64)
 
 
@@ -59,7 +69,7 @@ def resample(table: RowTable, period: float, fill_holes: bool, shifted: bool, no
     if arrays.pop("next_observation", None) is not None:
         arrays["break"] = last & ~arrays["cut"]
     episode, stops = np.cumsum(last) - last, np.flatnonzero(last)
-    step, starts = grid_steps(arrays["time"], period, episode), np.append(0, stops[:-1] + 1)
+    step, starts = grid_steps(without_jitter(arrays["time"], period, episode), period), np.append(0, stops[:-1] + 1)
     lengths = step[stops] - step[starts] + 1
     row_bytes = sum(array[:1].nbytes for array in arrays.values())
     require_memory(f"The log at env.period={period:g} s", 3 * row_bytes * lengths.sum(dtype=float))

@@ -30,6 +30,7 @@ def register_reader(extension: str, read: Callable[[Path], Any], claims: Callabl
     """
 
     def open_table(path: Path, mapping: Mapping[str, Any]) -> TableFile:
+        require(not claims or claims(path), f"No plug-in claims {path}.")
         if isinstance(data := read(path), Mapping):
             return table_of(path, as_arrays(data, str(path)), mapping)
         table = flatten_structs(as_arrow_table(data, f"What the reader of {path} returned"))
@@ -37,7 +38,7 @@ def register_reader(extension: str, read: Callable[[Path], Any], claims: Callabl
 
     suffix = extension.lstrip(".").lower()
     if claims:
-        CLAIMS[suffix, read.__module__] = claims, open_table
+        CLAIMS[suffix, f"{read.__module__}.{getattr(read, '__name__', id(read))}"] = claims, open_table
     if not (claims and suffix in READERS.entries):
         READERS.add(suffix, open_table, read.__module__)
 

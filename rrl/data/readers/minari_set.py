@@ -16,6 +16,7 @@ from rrl.data.prepare import choices_of
 from rrl.data.readers import checks
 from rrl.data.readers.hdf5 import is_complete_hdf5
 from rrl.envs import leaf_spaces, zero_observation
+from rrl.envs.workers import SUCCESS_KEYS
 
 METADATA = "metadata.json"
 
@@ -42,7 +43,7 @@ def read_minari(folder: Path) -> Dataset:
         frame = named_parts(zero_observation(source.observation_space)).values()
         frame_bytes = sum(part.size * storage_dtype(part.dtype).itemsize for part in frame)
         require_memory(folder, source.total_steps * frame_bytes)
-        episodes, scale = _episodes(folder, source), _score_scale(metadata)
+        episodes, scale = _episodes(folder, source, successes := list[bool]()), _score_scale(metadata)
     except UserError:
         raise
     except Exception as error:  # Minari raises assertions and many other error types for a damaged set
@@ -54,10 +55,12 @@ def read_minari(folder: Path) -> Dataset:
     env_id = source.env_spec.id if source.env_spec else None
     requirements = tuple(map(str, as_list(metadata.get("requirements"))))
     spaces = {"action_space": source.action_space, "observation_space": source.observation_space}
+    spaces["success_rate"] = float(np.mean(successes)) if successes else None
     return Dataset(episodes, sha256(files), env_id=env_id, requirements=requirements, score_scale=scale, **spaces)
 
 
-def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
+def _episodes(folder: Path, source: minari.MinariDataset, successes: list[bool]) -> Episodes:
+    """Adds to `successes` whether each episode succeeded, if its infos say."""
     space, lengths = source.observation_space, []
     observed = {key: GrowingArray() for key in named_parts(zero_observation(space))}
     actions, rewards, terminated = GrowingArray(), GrowingArray(), GrowingArray()
@@ -76,6 +79,7 @@ def _episodes(folder: Path, source: minari.MinariDataset) -> Episodes:
             rewards.add(checks.scalars(f"{name} rewards", episode.rewards))
             terminated.add(checks.flags(f"{name} terminations", episode.terminations))
             lengths.append(steps)
+            successes += [bool(np.any(episode.infos[key])) for key in SUCCESS_KEYS if key in (episode.infos or ())][:1]
     require(lengths, f"{folder} holds no steps.")
     observations = map_parts(GrowingArray.to_array, observed.get("", observed))
     if isinstance(space, gym.spaces.Box) and observations.ndim == 1:

@@ -7,18 +7,23 @@ import torch
 from torch import Tensor
 
 from rrl.core.observations import named_parts
-from rrl.data import Batch, Spec
+from rrl.data import Batch, Frames, Spec
 
 SHIFT_SHARE = 0.05  # of a side, as in DrQ's 4 of 84 pixels (Kostrikov et al. 2021)
 
 
 def shift_images(batch: Batch, spec: Spec) -> Batch:
     """All frames of a row move by the same few pixels, so that no motion is added. The edge's pixels fill the gap."""
-    parts = dict(named_parts(batch.observations))
+    batch = replace(batch, observations=_with_shifts(batch.observations, spec))
+    return batch if batch.whole is None else replace(batch, whole=_with_shifts(batch.whole, spec.for_critics))
+
+
+def _with_shifts(frames: Frames, spec: Spec) -> Frames:
+    parts = dict(named_parts(frames))
     for name, layout in spec.images.items():
         for axis in (-3, -2) if layout == "last" else (-2, -1):
             parts[name] = _shifted(parts[name], axis)
-    return replace(batch, observations=cast(Tensor, parts.get("", parts)))
+    return cast(Frames, parts.get("", parts))
 
 
 def _shifted(images: Tensor, axis: int) -> Tensor:

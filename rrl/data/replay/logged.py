@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rrl.core import UserError
 from rrl.core.observations import map_parts
-from rrl.data import Batch, Episodes, Spec, encode_actions
+from rrl.data import Batch, Episodes, Frames, Spec, encode_actions
 
 BUCKET_RATIO = 1.5  # the longest episode in a length bucket is at most this many times the shortest
 
@@ -32,6 +32,8 @@ class ReplayBuffer:
     """
 
     supervised: Tensor | None = None  # [S] bool: if set, the only steps that count in a loss
+    whole: Frames | None = None  # under `env.privileged`, the frames with nothing hidden
+    to_go: Tensor | None = None  # [S+E]: the return to go, by frame
     offsets: Tensor | None = None  # [E, 1]: if set, the rows of `episodes` are pieces that begin at these steps
 
     def __init__(self, episodes: Episodes, spec: Spec, seq_len: int | None, burn_in: int, device: torch.device) -> None:
@@ -44,6 +46,9 @@ class ReplayBuffer:
             raise UserError(f"{problem}. Check the end flags.")
         self.seq_len, self.burn_in, self.device = seq_len, burn_in, device
         self.frames = map_parts(lambda part: part.to(device), spec.tensors(episodes.observations))
+        if spec.privileged:
+            self.whole = map_parts(lambda part: part.to(device), spec.for_critics.tensors(episodes.observations))
+        self.to_go = stored(episodes.returns_to_go)
         applied, learned = encode_actions(episodes, spec)
         self.actions = stored(learned)
         self.applied = self.actions if applied is learned else stored(applied)
@@ -81,9 +86,12 @@ class ReplayBuffer:
         seen, before = self._rows(first_frame, frames), self._rows(first_frame, (begin - 1).clamp(min=0))[:, 0]
         if (allowed := self.allowed) is not None:
             allowed = allowed[self._rows(first_frame, torch.minimum(start + columns[: seq_len + 1], stop))]
+        led, whole = self._rows(first_step, (frames - 1).clamp(min=0)), self.whole
+        if whole is not None:
+            whole = map_parts(lambda part: part[torch.cat([before[:, None], seen], 1)], whole)
         return Batch(
             observations=map_parts(lambda part: part[seen], self.frames),
-            previous_actions=self.applied[self._rows(first_step, (frames - 1).clamp(min=0))],
+            previous_actions=self.applied[led],
             previous_frame=map_parts(lambda part: part[before], self.frames),
             started=begin[:, 0] > 0,
             burn_in=(start - begin)[:, 0],
@@ -94,6 +102,10 @@ class ReplayBuffer:
             next_actions=self.actions[self._rows(first_step, torch.minimum(supervised + 1, last))],
             has_next=supervised < last,
             allowed=allowed,
+            previous_rewards=self.rewards[led],
+            time_steps=frames,
+            returns_to_go=None if self.to_go is None else self.to_go[seen],
+            whole=whole,
         )
 
     def split(self, share: float) -> tuple["ReplayBuffer", "ReplayBuffer | None"]:

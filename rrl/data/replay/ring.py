@@ -38,7 +38,9 @@ class RingBuffer(ReplayBuffer):
             return like.new_empty((num_envs * self.rows_per_env, *like.shape), device=device)
 
         try:  # reshaped because a spec that came from a table gives a scalar observation the shape (1,)
-            self.frames = map_parts(rows, spec.tensors(map_parts(np.reshape, example, spec.observation_shape)))
+            example = map_parts(np.reshape, example, spec.observation_shape)
+            self.frames = map_parts(rows, spec.tensors(example))
+            self.whole = map_parts(rows, spec.for_critics.tensors(example)) if spec.privileged else None
         except RuntimeError as error:
             raise UserError(f"There is no memory for {capacity:,} frames. Lower online.replay_size.") from error
         scores = torch.zeros(spec.actions.size)
@@ -124,15 +126,16 @@ class RingBuffer(ReplayBuffer):
 
     def _columns(self) -> list[Tensor]:
         optional = [self.applied] * self.spec.limits_rate + ([] if self.allowed is None else [self.allowed])
+        optional += [] if self.whole is None else named_parts(self.whole).values()
         return [*named_parts(self.frames).values(), self.actions, self.rewards, self.terminated, *optional]
 
     def _used_rows(self) -> Tensor:
         counts = (min(count, self.rows_per_env) for count in self.written)
         return torch.cat([self._row(env, 0) + torch.arange(count) for env, count in enumerate(counts)])
 
-    def _frame(self, observation: Observation) -> dict[str, Tensor]:
-        stored = named_parts(self.frames)
-        parts = named_parts(self.spec.tensors(observation)).items()
+    def _frame(self, observation: Observation, whole: Frames | None = None) -> dict[str, Tensor]:
+        stored, spec = (self.frames, self.spec) if whole is None else (whole, self.spec.for_critics)
+        stored, parts = named_parts(stored), named_parts(spec.tensors(observation)).items()
         return {name: part.to(stored[name].dtype).reshape(stored[name].shape[1:]) for name, part in parts}
 
     def _write(self, env: int, observation: Observation, mask: np.ndarray | None) -> int:
@@ -143,6 +146,9 @@ class RingBuffer(ReplayBuffer):
             del self._entry[row]
         for name, part in self._frame(observation).items():
             named_parts(self.frames)[name][row] = part
+        if self.whole is not None:
+            for name, part in self._frame(observation, self.whole).items():
+                named_parts(self.whole)[name][row] = part
         self.actions[row], self.rewards[row], self.terminated[row] = (0, 0, False)  # unused in an episode's last row
         self.applied[row] = 0
         if self.allowed is not None:

@@ -9,13 +9,13 @@ from torch import Tensor
 from tqdm import trange
 
 from rrl.config import FQE_READINGS, ModelConfig
-from rrl.core import DivergedError, UserError, warn
+from rrl.core import DivergedError, UserError, require, warn
 from rrl.core.observations import map_parts, named_parts
 from rrl.data import Episodes, Spec, row_blocks
 from rrl.data.replay import ReplayBuffer, Slices
 from rrl.deploy.policy import Policy
 from rrl.evaluation.fqe.learner import FQE, LEARNING_RATE, RESAMPLES, TAU
-from rrl.nn import deterministic_action, only_allowed
+from rrl.nn import best_action, only_allowed
 
 DECAY_SHARE = 0.4  # the learning rate falls to zero over this last share of the fit
 MAX_EPISODES = 10_000  # the value is the mean over at most this many starts
@@ -201,6 +201,7 @@ def _value_after_truncation(fit: FQE, replay: ReplayBuffer, truncated: Tensor, l
 def policy_actions_on_logs(policy: Policy, episodes: Episodes) -> Tensor:
     """The policy's encoded action `[S+E, *action]` at each frame, given all earlier logged frames and actions."""
     spec, network = policy.spec, policy.network()
+    require("actor" not in policy.initial_carry(), "Fitted Q evaluation cannot judge an actor that keeps a state.")
     values = sum(map(math.prod, named_parts(spec.observation_shape).values()))
     rows = max(1, min(MAX_FRAMES, MAX_VALUES // values) // min(STEPS, int(episodes.lengths.max()) + 1))
     shape, dtype = policy.initial_carry()["action"].shape, torch.long if spec.discrete else torch.float32
@@ -212,10 +213,11 @@ def policy_actions_on_logs(policy: Policy, episodes: Episodes) -> Tensor:
         for start in range(0, lengths.max() + 1, STEPS):
             times = np.arange(start, min(start + STEPS, lengths.max() + 1))
             frames, real = first_frame + np.minimum(times, lengths), times <= lengths
-            before = spec.actions.encode(episodes.actions[(first_step + (times - 1).clip(0, lengths - 1)).ravel()])
+            led = first_step + (times - 1).clip(0, lengths - 1)
+            before, rewards = spec.actions.encode(episodes.actions[led.ravel()]), torch.as_tensor(episodes.rewards[led])
             seen = spec.tensors(map_parts(lambda part, frames=frames: part[frames], episodes.observations))
-            output, carry = network(seen, torch.as_tensor(before).unflatten(0, frames.shape), carry, None)
+            output, carry = network(seen, torch.as_tensor(before).unflatten(0, frames.shape), carry, None, rewards)
             if episodes.masks is not None:
                 output = only_allowed(output, spec.choices.allowed(torch.as_tensor(episodes.masks[frames])))
-            actions[torch.as_tensor(frames[real])] = deterministic_action(spec, output)[torch.as_tensor(real)]
+            actions[torch.as_tensor(frames[real])] = best_action(network, output)[torch.as_tensor(real)]
     return actions

@@ -75,6 +75,7 @@ class Recording(TorchDispatchMode):
             return
         elif _depends_on_values(operator, args) or torch.is_inference_mode_enabled():
             self.can_replay = False
+        self.can_replay &= "batch_norm" not in operator.__name__  # it changes its statistics without declaring that
         changes = [] if operator is torch.tensor else _changed(operator, args, kwargs)
         given = {tensor.untyped_storage() for tensor in inputs}
         results = result if isinstance(result, list | tuple) else [result]

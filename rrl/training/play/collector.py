@@ -11,6 +11,7 @@ import torch
 from rrl.config import OnlineConfig
 from rrl.core import print_note
 from rrl.data import Episodes
+from rrl.data.corrupt import Corruption
 from rrl.data.replay import RingBuffer
 from rrl.deploy.policy import Exploration, Policy
 from rrl.nn import Actor
@@ -21,17 +22,23 @@ class Collector:
     player: Player
 
     def __init__(
-        self, ring: RingBuffer, envs: Sequence[gym.Env], config: OnlineConfig, seed: int, trained: bool
+        self,
+        ring: RingBuffer,
+        envs: Sequence[gym.Env],
+        config: OnlineConfig,
+        seed: int,
+        trained: bool,
+        corruption: Corruption | None = None,
     ) -> None:
         """`trained` means that the initial weights are pretrained, so the warm-up needs no random actions."""
         self.ring, self.envs, self.config, self.seed, self.trained = ring, envs, config, seed, trained
-        self.steps, self.episodes = 0, 0
+        self.steps, self.episodes, self.corruption = 0, 0, corruption
         self.returns: list[float] = []  # of the episodes that ended since the last report
 
     def attach(self, explorer: Actor) -> None:
         """Act with this network from now on. Running episodes continue, but their carry is reset."""
         running = self.player.running if self.steps else {}
-        self.player = Player(Policy.of(explorer), self.envs, self._seeds(), record=False)
+        self.player = Player(Policy.of(explorer), self.envs, self._seeds(), False, self.corruption)
         self.player.running = running
 
     def warm_up(self, on_step: Callable[[], object]) -> Episodes:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from rrl.core import UserError, require, warn
 from rrl.core.observations import Observation, map_parts
 from rrl.data import Episodes
+from rrl.data.corrupt import CorruptedEpisode, Corruption
 from rrl.deploy.policy import Exploration, Policy
 from rrl.envs import as_action, call_simulators, copy_observation, leaf_spaces, time_limit
 
@@ -29,6 +30,15 @@ class RunningEpisode:
     terminated: bool = False
     truncated: bool = False
     capped: bool = False  # truncated by rrl, not by the simulator
+    success: bool | None = None  # at any step, if the simulator says
+    corrupt: CorruptedEpisode | None = None
+    truths: list[Observation] = field(default_factory=list)  # the simulator's own, before `env.corrupt`
+
+    def see(self, observation: Observation) -> None:
+        self.truths.append(observation)
+        if self.corrupt:
+            observation = map_parts(lambda it: it[0], self.corrupt(map_parts(lambda it: it[None], observation)))
+        self.observations.append(observation)
 
     @property
     def over(self) -> bool:
@@ -57,11 +67,18 @@ def step_limit(env: gym.Env) -> int:
 class Player:
     """Steps several simulators. An idle one is reset with the next seed; with no autoreset, every step is real."""
 
-    def __init__(self, policy: Policy, envs: Sequence[gym.Env], seeds: Iterator[int], record: bool = True) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        envs: Sequence[gym.Env],
+        seeds: Iterator[int],
+        record: bool = True,
+        corruption: Corruption | None = None,
+    ) -> None:
         """Without `record`, an episode holds only its last two observations."""
         self.policy, self.envs, self.seeds, self.record = policy, envs, seeds, record
         self.parts, self.limit = leaf_spaces(envs[0].observation_space), step_limit(envs[0])
-        self.carry = policy.initial_carry(len(envs))
+        self.carry, self.corruption = policy.initial_carry(len(envs)), corruption
         self.running: dict[int, RunningEpisode] = {}  # by the simulator's index
 
     def step(self, exploration: Exploration) -> dict[int, RunningEpisode]:
@@ -77,14 +94,15 @@ class Player:
             batch = batch.reshape(len(rows), *shape)  # in logged data a scalar observation has shape [1]
         masks = [self.running.get(row, filler).masks[-1] for row in rows]
         mask, first = None if masks[0] is None else np.array(masks), [row in fresh for row in rows]
-        actions, self.carry = self.policy.explore(batch, self.carry, first, exploration, mask)
+        rewards = [(self.running.get(row, filler).rewards or [0])[-1] for row in rows]
+        actions, self.carry = self.policy.explore(batch, self.carry, first, exploration, mask, rewards)
         return self.take({row: actions[row] for row in sorted(self.running)})
 
     def start(self, seeds: dict[int, int]) -> None:
-        for row, (observation, mask) in call_simulators(self.envs, "reset", seeds).items():
-            self.running[row] = RunningEpisode(
-                seeds[row], [copy_observation(observation, self.parts)], [self._mask(mask)]
-            )
+        for row, (observation, mask, _) in call_simulators(self.envs, "reset", seeds).items():
+            corrupt = CorruptedEpisode(self.corruption, seeds[row]) if self.corruption else None
+            self.running[row] = RunningEpisode(seeds[row], [], [self._mask(mask)], corrupt=corrupt)
+            self.running[row].see(copy_observation(observation, self.parts))
             self._require_valid(self.running[row])
 
     def take(self, actions: dict[int, np.ndarray]) -> dict[int, RunningEpisode]:
@@ -92,9 +110,10 @@ class Player:
         space = self.envs[0].action_space
         converted = {row: as_action(space, action) for row, action in actions.items()}
         for row, outcome in call_simulators(self.envs, "step", converted).items():
-            episode, (observation, reward, terminated, truncated, mask) = episodes[row], outcome
+            episode, (observation, reward, terminated, truncated, mask, success) = episodes[row], outcome
+            episode.success = episode.success if success is None else success or bool(episode.success)
             episode.masks = [episode.masks[-1], self._mask(mask)]
-            episode.observations.append(copy_observation(observation, self.parts))
+            episode.see(copy_observation(observation, self.parts))
             episode.actions.append(np.asarray(actions[row]))
             require(np.size(reward) == 1, "The simulator's reward must be one number a step. Sum or weigh its parts.")
             episode.rewards.append(np.asarray(reward, dtype=float).item())
@@ -102,7 +121,7 @@ class Player:
             episode.terminated, episode.truncated = bool(terminated), bool(truncated) or episode.capped
             self._require_valid(episode)
             if not self.record:
-                del episode.observations[:-2]
+                del episode.observations[:-2], episode.truths[:-2]
             if episode.over:
                 del self.running[row]
         return episodes
@@ -134,20 +153,25 @@ def rollout(
     policy: Policy, envs: Sequence[gym.Env], seeds: Sequence[int], on_step: Callable[[int], object] = lambda _: None
 ) -> list[float]:
     """One episode's return for each seed."""
-    return [total for total, _ in returns_and_lengths(policy, envs, seeds, on_step)]
+    player = Player(policy, envs, iter(seeds), record=False)
+    return [it.total for it in outcomes(player, seeds, Exploration(), on_step)]
 
 
-def returns_and_lengths(
-    policy: Policy, envs: Sequence[gym.Env], seeds: Sequence[int], on_step: Callable[[int], object]
-) -> list[tuple[float, int]]:
-    """Of one episode for each seed.
+class Outcome(NamedTuple):
+    total: float
+    length: int
+    success: bool | None
+
+
+def outcomes(player: Player, seeds: Sequence[int], how: Exploration, on_step: Callable[[int], object]) -> list[Outcome]:
+    """Of one episode for each of the `player`'s seeds.
 
     Every seed is played to its end, whichever simulator is free to take it. So the returns do not
     depend on how many simulators there are, and short episodes are not favoured.
     After each step, `on_step` is told how many episodes have just ended.
     """
-    ended = play(Player(policy, envs, iter(seeds), record=False), Exploration(), on_step)
-    found = {episode.seed: (float(np.cumsum(episode.rewards)[-1]), len(episode.rewards)) for episode in ended}
+    ended = play(player, how, on_step)
+    found = {it.seed: Outcome(float(np.cumsum(it.rewards)[-1]), len(it.rewards), it.success) for it in ended}
     return [found[seed] for seed in seeds]
 
 

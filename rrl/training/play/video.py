@@ -15,6 +15,7 @@ import gymnasium as gym
 import numpy as np
 
 from rrl.core import UserError, first_line, install_line, require
+from rrl.data.corrupt import Corruption
 from rrl.deploy.policy import Exploration, Policy
 from rrl.training.play.player import Player
 
@@ -37,11 +38,11 @@ def prepare(path: Path) -> None:
         os.environ.setdefault("MUJOCO_GL", libraries[0].lower() if libraries else "disable")
 
 
-def record_video(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
+def record_video(policy: Policy, env: gym.Env, seed: int, path: Path, corruption: Corruption | None = None) -> None:
     """`env` must have `render_mode=rgb_array`."""
     import imageio_ffmpeg
 
-    frames = _frames(policy, env, seed)
+    frames = _frames(Player(policy, [env], iter(()), False, corruption), env, seed)
     first = next(frames)
     path.parent.mkdir(parents=True, exist_ok=True)
     options = {"fps": env.metadata.get("render_fps") or DEFAULT_FPS, **FORMATS[path.suffix.lower()]}
@@ -59,9 +60,8 @@ def record_video(policy: Policy, env: gym.Env, seed: int, path: Path) -> None:
         partial.replace(path)
 
 
-def _frames(policy: Policy, env: gym.Env, seed: int) -> Iterator[np.ndarray]:
+def _frames(player: Player, env: gym.Env, seed: int) -> Iterator[np.ndarray]:
     """`[H, W, 3]` uint8 images: one after the reset, and one after each step."""
-    player = Player(policy, [env], iter(()), record=False)
     player.start({0: seed})
     yield _render(env)
     while player.step(Exploration()):

@@ -64,8 +64,14 @@ def test_seeds_are_grouped_by_what_else_differs(rrl_command):
     fake("crashed", 9999, "failed", "RuntimeError: the gearbox jammed", seed=4, algo_gamma=0.9)
     status, out, _ = rrl_command("report", "runs=runs")
     heading, low, high = (line.split() for line in out.splitlines()[:3])
-    assert status == 0 and heading[:3] == ["algo.gamma", "finished", "return"]
-    assert low[:5] == ["0.5", "4", "of", "4", "-25"] and high[:5] == ["0.9", "4", "of", "5", "25"]
+    assert status == 0 and heading[:3] == ["return", "algo.gamma", "finished"]
+    assert [low[0], *low[4:8]] == ["-25", "0.5", "4", "of", "4"] and [high[0], *high[4:8]] == [
+        "25",
+        "0.9",
+        "4",
+        "of",
+        "5",
+    ]
     assert high[-7:] == ["-5", "30", "s", "a/0", "and", "4", "more"]
 
     rows, page = {row["run"]: row for row in sheet()}, Page()
@@ -179,7 +185,7 @@ def test_a_row_has_its_runs_name_and_every_setting_that_the_user_changed(rrl_com
     assert {"train.steps", "algo.gamma"} <= set(heading) and {row[-1] for row in rows} == {"long", "short"}
     rrl.train(pendulum("algo=cql", "algo.gamma=0.5", "out=other/cql"))
     rrl.train(pendulum("algo=bc", "out=other/bc"))
-    assert rrl_command("report", "runs=other")[1].split()[:3] == ["algo", "algo.gamma", "finished"]
+    assert rrl_command("report", "runs=other")[1].split()[:4] == ["return", "algo", "algo.gamma", "finished"]
 
 
 def test_a_closed_pipe_ends_in_one_line_and_the_files_are_written():

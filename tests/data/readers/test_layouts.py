@@ -47,15 +47,25 @@ def test_dm_env_episodes_in_a_folder_and_in_one_file():
     for number, arrays in enumerate(episodes):
         np.savez(f"set/episode_{number}.npz", **arrays)
     joined = {name: np.concatenate([it[name] for it in episodes]) for name in episodes[0]}
-    for path in ("set", write_hdf5("shard.hdf5", **joined, step_type=[0, 1, 1, 1, 1, 2] * 3)):
+    groups = {f"episode_{at}/{name}": it for at, arrays in enumerate(episodes) for name, it in arrays.items()}
+    for path in (
+        "set",
+        write_hdf5("groups.hdf5", **groups),
+        write_hdf5("shard.hdf5", **joined, step_type=[0, 1, 1, 1, 1, 2] * 3),
+    ):
         assert_played(read(path).episodes, [9])
     assert len(read("set", action_shift=0).episodes.rewards) == 18
 
 
-def test_a_discount_beside_real_first_actions_shifts_nothing():
-    np.savez("log.npz", obs=FRAMES[0, :5], action=ACTIONS[0], reward=REWARDS[0], discount=np.zeros(5))
+@pytest.mark.parametrize(
+    "extra", [{"discount": 0.99}, {"discount": np.arange(6) % 2 / 5}, {"discount": np.ones(6)}, {"masks": np.ones(6)}]
+)
+def test_a_discount_or_a_mask_of_another_kind_changes_nothing(extra):
+    np.savez(
+        "log.npz", obs=FRAMES[0], action=np.arange(6.0), reward=np.arange(6), terminals=np.arange(6) % 3 == 2, **extra
+    )
     episodes = read("log.npz").episodes
-    assert len(episodes.rewards) == 5 and not episodes.terminated.any()
+    assert episodes.actions.tolist() == list(range(6)) and episodes.terminated.sum() == 2
 
 
 def test_the_pendulum_preset_in_the_dm_env_layout_trains_to_the_same_policy():
@@ -161,4 +171,4 @@ def test_a_plug_in_claims_some_files_of_a_suffix_that_rrl_knows(suffix):
     try:
         assert [by_episode(read(it)) for it in (f"own.{suffix}", "plain.csv")] == [[[7, 8]], [[1]]]
     finally:
-        del files.CLAIMS[suffix, __name__]
+        del files.CLAIMS[suffix, f"{__name__}.rig"]

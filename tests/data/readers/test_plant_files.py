@@ -33,6 +33,8 @@ def drafted(path, **keys):
         ),
         ("a.lvm", "LabVIEW\t\nChannels\t2\t\t\n***End_of_Header***\t\t\t\nX_Value\tT\tV\tComment", "\t{1}\t0.5"),
         ("a.dat", "#    T      V", "  {1:6.2f}    0.5 "),
+        ("a.csv", "T,V\n[K],[-]", "{1},0.5"),
+        ("a.dat", "T V\n# 99 0.5", "{1} 0.5\n% a remark"),
         ("a.txt", "T V\n[K] [%]", "{1} 0.5"),
         ("a.csv", "Time;T;V\n;°C;m3/h", "{0};{1};0.5"),
     ],
@@ -79,9 +81,19 @@ def test_a_formula_that_was_never_calculated_is_refused(cached):
         ("time", lambda hours: timedelta(hours=hours)),
         ("time", lambda hours: f"{hours // 24} days {hours % 24:02}:00:00"),
         ("Date/Time", lambda hours: f" 07/{14 + (hours - 1) // 24}  {(hours - 1) % 24 + 1:02}:00:00"),
+        ("Date/Time", lambda hours: (datetime(2026, 2, 28) + timedelta(hours=hours)).strftime("%m/%d %H:%M")),
+        ("time", lambda hours: 740_000 + hours / 24),
         ("Timestamp", lambda hours: round(46_035 + hours / 24, 5)),
     ],
-    ids=["a lone date", "Python's durations", "pandas' durations", "midnight as 24:00", "Excel's serial dates"],
+    ids=[
+        "a lone date",
+        "Python's durations",
+        "pandas' durations",
+        "midnight as 24:00",
+        "no year",
+        "MATLAB's",
+        "Excel's serial dates",
+    ],
 )
 def test_other_times_show_their_holes_and_their_period(name, spell):
     hours = [*range(1, 40), *range(60, 80)]
@@ -106,7 +118,14 @@ def test_a_long_table_is_drafted_under_any_names(names):
 
 
 @pytest.mark.parametrize(
-    ("name", "good", "bad"), [("Validity", 1, 0), ("Quality", 192, 0), ("Status", "Good", "Bad Input")]
+    ("name", "good", "bad"),
+    [
+        ("Validity", 1, 0),
+        ("Quality", 192, 0),
+        ("Status", "Good", "Bad Input"),
+        ("OPC StatusCode", 0, 2**31),
+        ("IsValid", "yes", "no"),
+    ],
 )
 def test_a_reading_that_is_flagged_invalid_is_missing(name, good, bad):
     rows = long_rows(lambda step: bad if step == 5 else good)
@@ -157,3 +176,20 @@ def test_damaged_text_gives_episodes_or_a_clear_refusal(seed):
         except UserError as error:
             outcomes.add(len(str(error).splitlines()) <= 2)
     assert outcomes == {True}
+
+
+@pytest.mark.parametrize("lateness", [(0, 0, 0), (0, 1, 2), (2, 1, 0)])
+def test_tags_that_are_logged_moments_apart_keep_their_step_with_its_reward(lateness):
+    rng, tags = np.random.default_rng(0), dict(zip(("obs", "action", "reward"), lateness, strict=True))
+    rows = [
+        [60 * step + late + rng.uniform(-0.4, 0.4), tag, step + 0.5] for step in range(90) for tag, late in tags.items()
+    ]
+    found = read(write_csv([["time", "tag", "value"], *rows]), period=60, columns={"tag": "tag", "value": "value"})
+    assert by_episode(found)[0] == found.episodes.actions.tolist() == found.episodes.rewards.tolist()
+    assert len(found.episodes.rewards) == 90
+
+
+def test_words_in_a_first_row_and_commas_in_a_vector_are_data():
+    assert read_text("obs,action,reward / red,, / green,R,1 / blue,L,2").episodes.actions.tolist() == ["R", "L"]
+    Path("log.csv").write_text("obs;action\n" + f"{list(range(12))};0.5\n" * 5)
+    assert read("log.csv").episodes.observations.shape == (6, 12)

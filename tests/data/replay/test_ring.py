@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -44,7 +45,11 @@ def logged(lengths, ended):
 
 def assert_holds(ring, lengths, ended):
     def rows(batch):
-        parts = [part.reshape(len(part), -1).float() for part in vars(batch).values() if part is not None]
+        parts = [
+            part.reshape(len(part), -1).float()
+            for part in vars(replace(batch, returns_to_go=None)).values()
+            if part is not None
+        ]
         return sorted(torch.cat(parts, 1).tolist())
 
     ring.rebuild_index()

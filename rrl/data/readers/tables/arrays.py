@@ -1,7 +1,7 @@
 """Opens NPZ, HDF5 and MATLAB files as tables with an array for each column, and knows their common layouts."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -10,10 +10,10 @@ import h5py
 import numpy as np
 from scipy.io import loadmat, whosmat
 
-from rrl.config import dotted
+from rrl.config import as_list, dotted
 from rrl.core import UserError, first_line, require
 from rrl.data import require_memory
-from rrl.data.readers.tables.columns import conventional_roles
+from rrl.data.readers.tables.columns import Roles, conventional_roles, matching_columns
 from rrl.data.readers.tables.files import ColumnChunk, TableFile, as_column
 from rrl.registry import READERS
 
@@ -27,29 +27,52 @@ def array_table(path: Path, sizes: Mapping[str, int], load: Callable[[str], np.n
         require_memory(path, sizes[name])
         return np.atleast_1d(load(name))
 
-    roles, flags, shift = conventional_roles(list(sizes)), dict[str, np.ndarray](), 0
-    if "masks" in sizes and roles["terminated"] and not mapping.get("terminated"):  # OGBench: bootstrap where it is 1
-        if (masks := checked("masks")).size == len(masks) and np.isin(masks, (0, 1)).all():
-            flags = {"terminated": masks == 0, "episode_terminals": checked(roles["terminated"][0])}
-    elif {"discount", "step_type"} & sizes.keys() and len(roles["action"]) == 1:  # dm_env starts with a dummy action
-        actions, steps = checked(roles["action"][0]), checked("step_type").ravel() if "step_type" in sizes else None
-        first = np.arange(len(actions)) == 0 if steps is None else steps == 0
-        first |= checked(roles["start"][0]).ravel() != 0 if roles["start"] else False
-        dummies = (
-            it[first].astype(float) for it in (actions, *map(checked, roles["reward"])) if it.dtype.kind in "biuf"
-        )
-        if shift := int(
-            (actions.dtype.kind == "f" or first.sum() > 8) and not any(np.nan_to_num(it).any() for it in dummies)
-        ):
-            ended = checked("discount").ravel() == 0 if "discount" in sizes else first & False
-            flags = {"episode_start": first} | ({} if roles["terminated"] else {"terminated": ended & ~first})
+    roles = conventional_roles(list(sizes))
+    roles["action"] = [
+        it for name in as_list(mapping.get("action")) for it in matching_columns(str(name), list(sizes))
+    ] or roles["action"]
+    ogbench = {} if mapping.get("terminated") else _ogbench_flags(sizes, roles, checked)
+    dm_env = {} if mapping.get("action_shift") == 0 else _dm_env_flags(sizes, roles, checked)
+    flags, hidden = ogbench | dm_env, roles["start"] * bool(dm_env) + roles["terminated"] * bool(ogbench)
 
     def read(used: list[str]) -> Iterator[ColumnChunk]:
         require_memory(path, sum(sizes.get(name, 0) for name in used))
         yield {name: as_column(flags[name] if name in flags else load(name)) for name in used}
 
-    hidden = roles["start"] * shift + roles["terminated"] * ("episode_terminals" in flags)
-    return TableFile(list({it: 0 for it in sizes if it not in hidden} | flags), 0, 0, read, action_shift=shift)
+    return TableFile(
+        list({it: 0 for it in sizes if it not in hidden} | flags), 0, 0, read, action_shift=int(bool(dm_env))
+    )
+
+
+def _ogbench_flags(names: Collection[str], roles: Roles, load: Callable[[str], np.ndarray]) -> dict[str, np.ndarray]:
+    """Its mask is 0 at the goal, where the reward is 0 and the episode may go on. A padding mask is neither."""
+    if not ("masks" in names and roles["terminated"] and roles["reward"]):
+        return {}
+    masks, ends, rewards = (load(name).ravel() for name in ("masks", roles["terminated"][0], roles["reward"][0]))
+    if not (masks.shape == ends.shape == rewards.shape and np.isin(masks, (0, 1)).all()):
+        return {}
+    returns_to_1 = "next_observations" in names and ((masks[1:] > masks[:-1]) & (ends[:-1] == 0)).any()
+    is_goal = np.array_equal(masks == 0, rewards == 0) and np.isin(rewards, range(-100, 1)).all()
+    return {"terminated": masks == 0, "episode_terminals": ends} if is_goal or returns_to_1 else {}
+
+
+def _dm_env_flags(names: Collection[str], roles: Roles, load: Callable[[str], np.ndarray]) -> dict[str, np.ndarray]:
+    """Each of its episodes starts with a row whose action and reward are zeros."""
+    own = {name: load(name).ravel() for name in ("discount", "step_type") if name in names}
+    if not own or len(roles["action"]) != 1 or any(it.lower().startswith("next") for it in names):
+        return {}
+    arrays = [load(name) for name in (*roles["action"], *roles["reward"])]
+    marks = {role: load(roles[role][0]).ravel() for role in ("start", "terminated", "done") if roles[role]}
+    if any(
+        len(it) != len(arrays[0]) or it.dtype.kind not in "biuf" for it in (*arrays, *own.values(), *marks.values())
+    ):
+        return {}
+    first = (np.arange(len(arrays[0])) == 0) | (own.get("step_type", 1) == 0) | (marks.pop("start", 0) != 0)
+    first |= np.roll(np.any([first & False, *marks.values()], 0), 1)
+    discount = own.get("discount", np.ones(len(first)))
+    if any(np.nan_to_num(it[first]).any() for it in arrays) or not 0.9 <= np.quantile(discount, 0.75) <= 1:
+        return {}
+    return {"episode_start": first} | ({} if roles["terminated"] else {"terminated": (discount == 0) & ~first})
 
 
 def table_of(path: Path, arrays: Mapping[str, np.ndarray], mapping: Mapping[str, Any]) -> TableFile:
@@ -79,23 +102,26 @@ def open_hdf5(path: Path, mapping: Mapping[str, Any]) -> TableFile:
         sizes = {key: file[key].nbytes for key in found if isinstance(file[key], h5py.Dataset) and file[key].shape}
     groups = sorted({(int(it[2]), it[0]) for key in sizes if (it := re.match(EPISODE_GROUP, key))})
     prefixes = [it for _, it in groups] if len(groups) > 1 or ("data" in found and groups) else [""]
-    keys = {key.removeprefix(prefixes[0]): size for key, size in sizes.items() if key.startswith(prefixes[0])}
+    keys = [key.removeprefix(prefixes[0]) for key in sizes if key.startswith(prefixes[0])]
     names = {key.replace("/", "."): key for key in keys}
 
-    def load(name: str) -> np.ndarray:
-        with h5py.File(path, "r") as file:
-            return read_array(file[names[name]])
+    def table(prefix: str) -> TableFile:
+        def load(name: str) -> np.ndarray:
+            with h5py.File(path, "r") as file:
+                return read_array(file[prefix + names[name]])
+
+        return array_table(path, {name: sizes.get(prefix + key, 0) for name, key in names.items()}, load, mapping)
 
     def read(used: list[str]) -> Iterator[ColumnChunk]:
         require_memory(path, sum(sizes.get(it + names.get(name, ""), 0) for it in prefixes for name in used))
-        with h5py.File(path, "r") as file:
-            for number, prefix in enumerate(prefixes):
-                chunk = {name: as_column(read_array(file[prefix + names[name]])) for name in used if name in names}
-                yield chunk | {"episode": as_column(np.full(min(map(len, chunk.values()), default=0), number))}
+        for number, prefix in enumerate(prefixes):
+            chunk = next(table(prefix).read([name for name in used if name != "episode"]))
+            yield chunk | {"episode": as_column(np.full(min(map(len, chunk.values()), default=0), number))}
 
-    if prefixes[0]:
-        return TableFile(list(names | {"episode": ""}), 0, 0, read)
-    return array_table(path, {name: keys[key] for name, key in names.items()}, load, mapping)
+    if prefixes[0] and len({table(it).action_shift for it in prefixes}) > 1:
+        mapping = {**mapping, "action_shift": 0}
+    first = table(prefixes[0])
+    return first._replace(names=list(dict.fromkeys([*first.names, "episode"])), read=read) if prefixes[0] else first
 
 
 def read_array(entry: h5py.Dataset) -> np.ndarray:
@@ -113,9 +139,12 @@ def open_matlab(path: Path, mapping: Mapping[str, Any]) -> TableFile:
         variables = dotted(loadmat(path, simplify_cells=True))
     except Exception as error:  # SciPy raises many kinds for a damaged file
         raise UserError(f"{path} cannot be read ({first_line(error)}). If it is truncated, copy it again.") from error
-    arrays = {name: it for name, it in variables.items() if isinstance(it, np.ndarray) and it.dtype.kind in "biufU"}
-    if len(arrays) == 1 and (matrix := next(iter(arrays.values()))).ndim == 2:
-        arrays = dict(zip(map(str, range(matrix.shape[1])), matrix.T, strict=True))
+    arrays = {name: it for name, it in variables.items() if isinstance(it, np.ndarray)}
+    arrays |= {
+        name: it.astype(str) for name, it in arrays.items() if it.dtype == object and {*map(type, it.flat)} == {str}
+    }
+    if len(arrays) == 1 and (matrix := next(iter(arrays.values()))).ndim == 2:  # Simulink writes the steps as columns
+        arrays = {str(at): it for at, it in enumerate(matrix.T if len(matrix) > matrix.shape[1] else matrix)}
     return table_of(path, arrays, mapping)
 
 

@@ -13,20 +13,10 @@ import pyarrow as pa
 from rrl.registry import READERS
 
 BLOCK_BYTES = 1 << 22  # a row must fit in a block
-LATER_FORMATS = {
-    "json",
-    "jsonl",
-    "ndjson",
-    "xlsx",
-    "xlsm",
-    "h5",
-    "hdf5",
-    "dat",
-    "mat",
-    "lvm",
-}  # if a folder has no others
+# In a folder, each of these groups is read only if there is nothing else. A JSON file may hold settings.
+LATER_FORMATS = ({"dat", "mat", "lvm"}, {"json", "jsonl", "ndjson", "xlsx", "xlsm", "h5", "hdf5"}, {"json"})
 LEROBOT_INFO = "meta/info.json"
-CLAIMS: dict[tuple[str, str], tuple[Callable[[Path], bool], Callable[..., "TableFile"]]] = {}  # by suffix and module
+CLAIMS: dict[tuple[str, str], tuple[Callable[[Path], bool], Callable[..., "TableFile"]]] = {}  # by suffix and function
 
 ColumnChunk = dict[str, Any]
 """Some rows of each column: an Arrow array, or a NumPy array with further axes."""
@@ -71,8 +61,8 @@ def table_files(path: Path) -> list[Path]:
     else:
         folder = path / "data" if (path / LEROBOT_INFO).is_file() else path
         found = _visible([file for file in folder.rglob("*") if extension(file) in known - {"txt"}], folder)
-        found = [file for file in found if extension(file) not in LATER_FORMATS] or found
-        found = [file for file in found if extension(file) != "json"] or found  # such as a file of settings
+        for later in LATER_FORMATS:
+            found = [file for file in found if extension(file) not in later] or found
     return sorted(found, key=lambda file: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), str(file)))
 
 

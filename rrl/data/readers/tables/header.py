@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import chain, islice, product
+from itertools import chain, islice, product, takewhile
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from rrl.config import as_list
 from rrl.core import format_names, require, warn
-from rrl.data.numbers import DECIMAL_COMMA, NUMBER
+from rrl.data.numbers import DECIMAL_COMMA, NUMBER, WORDS
 from rrl.data.readers.tables.columns import count_known
 
 HEAD_ROWS, UNIT_ROWS = 100, 3  # a header must be among the first; so many rows of units may follow it
+LONGEST_UNIT = 20  # characters
 VALUE = re.compile(rf"{NUMBER}|{DECIMAL_COMMA}|[0-9]+[-/.:][0-9a-z]+[-/.: ]+[0-9]", re.I)
 
 
@@ -37,10 +38,11 @@ def columns_and_start(
     """With no header the columns go by letter or by number. Unless it is `lenient`, `mapping` must show that."""
     filled, after = [cell for cell in header.names if cell], rows[header.row + 1 :]
     if 2 * sum(bool(VALUE.match(it)) for it in filled) <= len(filled) or filled == list(map(str, range(len(filled)))):
-        is_data = (any(VALUE.match(cell) and cell.lower() != "nan" for cell in row) for row in after[: UNIT_ROWS + 1])
-        units = next((at for at, found in enumerate(is_data) if found), 0)
-        is_plain = any(re.match(r"[\[(\s]+[-0-9]|array|tensor", cell) for row in after[:units] for cell in row)
-        return header.names, header.row + 1 + units * (not is_plain)
+        numeric = [
+            at for at, cell in enumerate(next(filter(any, after[UNIT_ROWS:] or after[::-1]), ())) if VALUE.match(cell)
+        ]
+        is_units = (_holds_units([row[at] for at in numeric if at < len(row)]) for row in after[:UNIT_ROWS])
+        return header.names, header.row + 1 + len(list(takewhile(bool, is_units)))
     letters = chain.from_iterable(product(ascii_uppercase, repeat=size) for size in (1, 2, 3))
     by_letter, by_number = (
         list(map("".join, islice(letters, len(header.names)))),
@@ -55,3 +57,9 @@ def columns_and_start(
         )
         warn(message)
     return names or by_letter, 0
+
+
+def _holds_units(cells: list[str]) -> bool:
+    """Of the `cells` that stand above numbers. A quantity with no unit may have a 1 there."""
+    words = [cell for cell in cells if cell.lower() not in (*WORDS, "1") and len(cell) < LONGEST_UNIT]
+    return any(re.match(r"[\[(]?[^\W\d]|[\[(]?[°%]", it) for it in words) and not any(map(VALUE.match, words))

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from rrl.config import EnvConfig, as_list
 from rrl.core import MISSING_WORDS, UserError, format_names, normalize_name, print_note, require, warn
 from rrl.data import GrowingArray, require_memory
-from rrl.data.numbers import matches
-from rrl.data.prepare.resample import grid_steps, in_seconds
+from rrl.data.numbers import matches, parse_numbers
+from rrl.data.prepare.resample import grid_steps, in_seconds, without_jitter
 from rrl.data.readers.tables.cells import Categories, Column, trim_text, uses_decimal_commas, without_markers
 from rrl.data.readers.tables.columns import conventional_roles, index_roles, one_column
 from rrl.data.readers.tables.files import ColumnChunk, TableFile
@@ -22,8 +22,11 @@ from rrl.data.readers.tables.gather import episode_ids, refuse_totals
 from rrl.data.readers.tables.times import TimeReader, with_date_column
 
 HOUR = 3600
-QUALITY = "(is_?)?(valid|good)|validity|(data_?)?quality(_?code)?|status(_?code)?"
 CELL_BYTES = 24  # of the wide table, while it is made and parsed
+
+
+def is_quality(name: str) -> bool:
+    return bool(re.fullmatch(r".*(valid|validity|good|quality|status)_?(code|flag)?", normalize_name(name)))
 
 
 class LongTable:
@@ -43,7 +46,7 @@ class LongTable:
         if mapping.get("time") is None:
             index["time"] = with_date_column(index["time"], file)
         require_memory(path, CELL_BYTES * 4 * file.rows)
-        quality = [it for it in file.names if re.fullmatch(QUALITY, normalize_name(it)) and it not in (tag, value)][:1]
+        quality = [it for it in file.names if is_quality(it) and it not in (tag, value)]
         for chunk in file.read([tag, value, *index["time"], *index["episode"], *quality]):
             require(all(isinstance(it, pa.Array) for it in chunk.values()), f"{path} needs one reading in each row.")
             if file.typed_by_hand:
@@ -59,7 +62,9 @@ class LongTable:
             for name, array in (("tag", tags), ("episode", ids), ("row", row + np.arange(len(tags)))):
                 self.growing[name].add(array[~unplaced].astype(np.int32))
             values = without_markers(chunk[value], (*self.env.missing.texts, *MISSING_WORDS))
-            self.values.append((_valid(values, chunk[quality[0]], quality[0]) if quality else values).filter(~unplaced))
+            for name in quality:
+                values = _valid(values, chunk[name], name)
+            self.values.append(values.filter(~unplaced))
             row += len(tags)
 
     def to_wide(self) -> TableFile:
@@ -84,27 +89,25 @@ class LongTable:
         tag, ids, time = (self.arrays[name][rows] for name in ("tag", "episode", "time"))
         goes_on = (tag[1:] == tag[:-1]) & (ids[1:] == ids[:-1])
         time = slot = _without_clock_changes(time, goes_on) if self.times.dated else time
-        # So that unaligned tags do not multiply the rows. Rewards are summed later, so then all rows must stay.
-        if (period := self.env.period_seconds) and not (
-            self.env.mapping.get("reward") or conventional_roles(used)["reward"]
-        ):
-            slot = grid_steps(time, period, np.append(0, np.cumsum(~goes_on))) * period
+        if period := self.env.period_seconds:
+            slot = without_jitter(time, period, np.append(0, np.cumsum(~goes_on)), align=True)
+            # So that unaligned tags do not multiply the rows. Rewards are summed later, so then all rows must stay.
+            has_reward = self.env.mapping.get("reward") or conventional_roles(used)["reward"]
+            slot = slot if has_reward else grid_steps(slot, period) * period
         kinds = {cells.type for cells in self.values}
         values = pa.concat_arrays([cells.cast(pa.large_string()) if len(kinds) > 1 else cells for cells in self.values])
         self.values.clear()
         source = np.where(values.is_null(nan_is_null=True).to_numpy(False)[rows], np.nan, rows)
         frame = pd.DataFrame({"episode": ids, "slot": slot, "tag": tag, "time": time, "source": source}, copy=False)
-        for code, twice in (
-            frame.dropna().loc[lambda it: it.duplicated(["episode", "tag", "time"]), "tag"].value_counts().items()
-        ):
+        readings = frame.dropna()
+        for code, twice in readings["tag"][readings.duplicated(["episode", "tag", "time"])].value_counts().items():
             warn(f"{self.tags.labels[code]} has {twice:,} duplicates: second readings at one time. The last counts.")
         firsts = pd.Series(rows).groupby([ids, slot]).first()
         require_memory(self.source, CELL_BYTES * len(firsts) * len(used))
         wide = frame.sort_values("time", kind="stable").groupby(["episode", "slot", "tag"])["source"].last().unstack()
         ids, seconds = (wide.index.get_level_values(level).to_numpy() for level in (0, 1))
-        chunk = {
-            self.index["time"][0]: pa.array(np.rint(seconds * 1e6).astype("M8[us]") if self.times.dated else seconds)
-        }
+        seconds = np.rint(seconds * 1e6).astype("M8[us]") if self.times.dated else seconds
+        chunk = {self.index["time"][0]: pa.array(seconds)}
         chunk |= {name: pa.array(ids) for name in self.index["episode"][:1]}
         self.row_numbers |= dict.fromkeys(chunk, self.arrays["row"][firsts])
         for name, code in tags.items():
@@ -114,39 +117,32 @@ class LongTable:
 
 
 def _valid(values: pa.Array, flags: pa.Array, name: str) -> pa.Array:
-    """Without the `values` that are flagged invalid. A code of 0 means that only if most readings have another."""
-    text = pc.utf8_lower(trim_text(flags))
-    is_zero, is_bad = matches(text, "^(0|false)$"), matches(text, "^(bad|invalid)")
-    is_bad = pc.or_(is_bad, is_zero) if is_zero.true_count < is_zero.false_count else is_bad
-    if count := is_bad.true_count:
+    """Without the `values` that are flagged invalid. OPC DA's bad codes are below 64, and OPC UA's from 2³¹ up."""
+    codes = parse_numbers(text := pc.utf8_lower(trim_text(flags)), False)[0]
+    is_bad = matches(text, "^(bad|invalid)").to_numpy(False) | (codes >= 2**31) | ((codes < 64) & (codes == 192).any())
+    is_bad |= (codes == 0) & bool(re.search("valid|good", name.lower()))
+    if count := np.count_nonzero(is_bad):
         print_note(f"{count:,} readings count as missing, since the column {name} flags them as invalid.")
-    if len(others := pc.unique(text.filter(pc.invert(is_bad))).drop_null()) > 1:
+    if len(others := pc.unique(text.filter(~is_bad)).drop_null()) > 1:
         warn(f"Readings are used whose {name} is {format_names(others.to_pylist())}. Remove any that are invalid.")
     return pc.if_else(is_bad, None, values)
 
 
 def as_sensors(files: dict[Path, TableFile]) -> dict[Path, TableFile] | None:
     """Several files with only a time and a reading each, as one long table whose tags are the files' names."""
-    own = {
-        path: [it for it in file.names if it and not re.fullmatch(QUALITY, normalize_name(it))]
-        for path, file in files.items()
-    }
-    if len(files) < 2 or {*map(len, own.values())} != {2}:
-        return None
+    own = {path: [*dict.fromkeys(filter(None, [it.columns.get("time"), *it.names]))] for path, it in files.items()}
+    is_pair = (len(it) > 1 and all(map(is_quality, it[2:])) for it in own.values())
     first, folder = next(iter(files)), os.path.commonpath(list(files))
-    time = own[first][0]
-    if not re.search(r"time|date|zeit|^ts?$", time.lower()):
+    if len(files) < 2 or not all(is_pair) or not re.search(r"time|date|zeit|index_level|^ts?$", own[first][0].lower()):
         return None
+    time = own[first][0]
 
     def as_long(path: Path, file: TableFile) -> TableFile:
-        tag, others = (
-            str(path.relative_to(folder).with_suffix("")),
-            [it for it in file.names if it and it not in own[path]],
-        )
+        tag, others = str(path.relative_to(folder).with_suffix("")), own[path][2:]
 
         def read(used: list[str]) -> Iterator[ColumnChunk]:
-            for chunk in file.read([*own[path], *others]):
-                times, values = (chunk.pop(name) for name in own[path])
+            for chunk in file.read(own[path]):
+                times, values = (chunk.pop(name) for name in own[path][:2])
                 yield chunk | {time: times, "tag": pa.repeat(tag, len(times)), "value": values}
 
         roles = {"time": time, "tag": "tag", "value": "value"}

@@ -37,7 +37,7 @@ def open_parquet(path: Path, mapping: Mapping[str, Any]) -> TableFile:
     names = flatten_structs(pa.Table.from_batches([], schema)).column_names
     index = (schema.pandas_metadata or {}).get("index_columns", ())
     times = [it.name for it in schema if it.name in index and pa.types.is_temporal(it.type)]
-    implied = {"time": times[0]} if times and not conventional_roles(names)["time"] else {}
+    implied = {"time": times[0]} if times and conventional_roles(names)["time"] in ([], ["T"]) else {}
     return TableFile(names, meta.num_rows, 0, read, columns=implied)
 
 

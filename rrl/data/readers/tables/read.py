@@ -1,10 +1,11 @@
 """From the files of a table to a `Dataset`."""
 
 import csv
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from rrl.core import UserError, first_line, format_names, normalize_name, requir
 from rrl.data import Dataset, TableColumns, require_memory
 from rrl.data.prepare import FormulaColumn, RowTable, check_alignment, to_episodes, with_formulas
 from rrl.data.prepare.ends import TableEpisodes
+from rrl.data.readers.tables.cells import Column
 from rrl.data.readers.tables.columns import Roles, assign_roles, matching_columns
 from rrl.data.readers.tables.files import TableFile, claiming_reader, extension, table_files, without_pictures
 from rrl.data.readers.tables.gather import ColumnReader
@@ -41,7 +43,9 @@ def open_files(path: Path, env: EnvConfig) -> tuple[dict[Path, TableFile], EnvCo
         raise UserError(f"{path} holds files of several formats, which may be the same data. Keep them apart.")
     for name, reader in readers.items():
         with as_user_error(name):
-            files[name] = without_pictures(reader(name, env.mapping), path)
+            files[name] = without_pictures(reader(name, env.mapping | {"action_shift": env.action_shift}), path)
+    if len({file.action_shift for file in files.values()}) > 1:  # so some began with an action of zero by chance
+        return open_files(path, replace(env, action_shift=0))
     first = (files := as_sensors(files) or files)[names[0]]
     given = {role: it for role, it in env.mapping.items() if it is not None}
     shift = first.action_shift or None if env.action_shift is None else env.action_shift
@@ -79,6 +83,8 @@ def read_table(path: Path, env: EnvConfig, time_limit: int | None) -> Dataset:
     dataset = _with_table_columns(replace(dataset, has_rewards="reward" in roles), table, categories, found, env)
     dataset = _with_action_types(dataset, roles, reader)
     dataset = replace(dataset, table=replace(dataset.table, decimal_comma=reader.decimal_comma))
+    with suppress(*READ_ERRORS, IndexError):  # the column is no part of the task, so its faults must not stop a run
+        dataset = dataset if mapping.get("tag") else replace(dataset, success_rate=_success_rate(files, table, found))
     check_alignment(dataset, env)
     for labels in categories["observation"].values():
         _warn_of_typos(labels, "category")
@@ -167,6 +173,20 @@ def _warn_of_typos(labels: Sequence[str], kind: str) -> None:
     counts = Counter(filter(None, map(normalize_name, labels)))
     if suspect := [label for label in labels if label[0] == "#" or counts[normalize_name(label)] > 1]:
         warn(f"Each of these counts as a separate {kind}: {format_names(suspect)}. Fix any typos.")
+
+
+def _success_rate(files: dict[Path, TableFile], table: RowTable, found: TableEpisodes) -> float | None:
+    """The share of the episodes in which a column named like `success` is ever true."""
+    flags = np.zeros(len(table), bool)
+    for number, file in enumerate(files.values()):
+        if not (
+            names := [it for it in file.names if re.fullmatch(r"(infos?_|next_)?(is_)?success", normalize_name(it))]
+        ):
+            return None
+        cells = np.concatenate([Column("", "", False).numbers(it[names[0]]) for it in file.read(names[:1])])
+        own = table.arrays["file"] == number
+        flags[own] = cells[table.arrays["row"][own] - file.first_row] == 1
+    return float(np.logical_or.reduceat(flags[found.step_rows], found.episodes.first_steps).mean())
 
 
 def _by_frame(table: RowTable, column: str, found: TableEpisodes) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -21,6 +22,7 @@ from rrl.data.readers.tables.header import HEAD_ROWS, columns_and_start, find_he
 from rrl.registry import READERS
 
 DELIMITERS, ENCODINGS = ",;\t| ", {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}
+HEADER_MARK = r"[#%](\s*(?=[^\W\d])|.*)"  # NumPy writes its header as a comment
 JSON_HEAD_ROWS = 1000  # a key must be in one of these first lines
 CHUNK_CELLS, SAMPLE_CHARACTERS = 1 << 17, 30_000
 
@@ -49,29 +51,30 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
         yield from iter(lambda: file.readline(files.BLOCK_BYTES), "")
 
 
-def _cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    """Columns that are lined up with spaces may have any number of them between."""
-    lines = (line.strip().lstrip("#% ") for line in lines) if delimiter == " " else lines
+def _cells(lines: Iterable[str], delimiter: str, comment: str = "[#%].*") -> Iterator[list[str]]:
+    """Columns that are lined up with spaces may have any number of them between, and lines with a `comment`."""
+    lines = (re.sub(f"^{comment}", "", line.strip()) for line in lines) if delimiter == " " else lines
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def open_csv(path: Path, mapping: Mapping[str, Any]) -> TableFile:
     lines = list(islice(_lines(path, encoding := _encoding(path)), HEAD_ROWS))
     require(filled := [line.strip(" \r\n") for line in lines if line.strip(DELIMITERS + "\r\n")], f"{path} is empty.")
-    sample = "\n".join(" ".join(filter(None, line[:SAMPLE_CHARACTERS].split(" "))) for line in filled)[
-        :SAMPLE_CHARACTERS
-    ]
-    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), list(DELIMITERS))
+    # Within a vector's brackets or a run of spaces, no character separates columns.
+    sample = re.sub(r"\[[^\[\]]*\]|\0|(?<= ) +", "", "\n".join(filled))[:SAMPLE_CHARACTERS]
+    dialect = clevercsv.Sniffer().sniff(sample, list(DELIMITERS))
     delimiter = (dialect and dialect.delimiter) or ","
-    rows = [[cell.strip() for cell in next(_cells([line[: csv.field_size_limit() - 1]], delimiter))] for line in lines]
+    rows = [
+        [cell.strip() for cell in next(_cells([line[: csv.field_size_limit() - 1]], delimiter, HEADER_MARK))]
+        for line in lines
+    ]
     names, start = columns_and_start(path, rows, find_header(rows, mapping), mapping, lenient=False)
     body = [row for row in rows[start:] if any(row)]
     if not body and len(lines) < HEAD_ROWS:
         return TableFile(names, 0, start + 1, lambda used: iter(()))
     if body and all(len(row) == len(names) + 1 and not row[-1] for row in body):
         names = [*names, ""]  # rows that end in a delimiter, below a header that does not
-    elif names[-1] in ("", "Comment") and all(len(row) == len(names) - 1 for row in body):
-        names = names[:-1]  # the opposite, as LabVIEW writes
+    widths = [len(names), len(names) - (names[-1] in ("", "Comment"))]  # LabVIEW leaves an empty comment out
 
     def read(used: list[str]) -> Iterator[ColumnChunk]:
         indices, done = [names.index(name) for name in used], 0
@@ -88,10 +91,10 @@ def open_csv(path: Path, mapping: Mapping[str, Any]) -> TableFile:
 
     def picked(number: int, cells: list[str], indices: list[int]) -> list[str | None]:
         """An empty row may have any width."""
-        if len(cells) != len(names) and (text := delimiter.join(cells)).strip(DELIMITERS):
+        if len(cells) not in widths and (text := delimiter.join(cells)).strip(DELIMITERS):
             problem = f"{path}, row {number}, has {len(cells)} cells, but the header has {len(names)}: {text[:60]!r}"
             raise UserError(f"{problem}. Fix or remove the row, and put quotes around any cell with a {delimiter!r}.")
-        return [cells[index] or None if len(cells) == len(names) else None for index in indices]
+        return [cells[index] or None if len(cells) in widths and index < len(cells) else None for index in indices]
 
     records = sum(1 for _ in csv.reader((line[:1000] for line in lines[start:]), delimiter=delimiter))
     return TableFile(

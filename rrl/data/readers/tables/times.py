@@ -16,7 +16,7 @@ from rrl.data.numbers import DECIMAL_COMMA, NUMBER, matches, tidied
 from rrl.data.readers.tables.cells import Column, is_text, trim_text
 from rrl.data.readers.tables.files import TableFile
 
-DAY = 86_400
+DAY, LEAP_DAY = 86_400, 11_016  # seconds; the days from 1970 to 29 February 2000
 COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)[t_ ]?([0-2]\d)([0-5]\d)([0-5]\d)(z?)$"  # 20260131T140500
 DATE_AND_CLOCK = (
     r"(?s)^(?P<date>.*?)(?:[t_ ,]*(?P<hour>\d{1,5}):(?P<minute>[0-5]?\d)(?::(?P<second>[0-6]?\d(?:[.,]\d+)?))?"
@@ -60,6 +60,8 @@ class TimeReader:
         """`[N]`, from all that `read` returned."""
         if times.ndim > 1:
             times = self._choose_order()[np.nan_to_num(times[:, 0]).astype(int)] + times[:, 1]
+            if not (times // DAY == LEAP_DAY).any():  # dates with no year are read as of 2000, which has one
+                times = times - DAY * ((times // DAY > LEAP_DAY) & (times // DAY < LEAP_DAY + 307))
         if self.clock_only and not (times > DAY).any():  # it wraps around at midnight
             times = times + DAY * np.cumsum(np.diff(times, prepend=times[0]) < -DAY / 2)
         return times
@@ -142,17 +144,13 @@ def with_date_column(time: list[str], file: TableFile) -> list[str]:
 def _midnights(date: str) -> list[float]:
     """In seconds, with the day, the month or the year first. It is NaN for an order that does not fit."""
     numbers, is_plain = list(map(int, re.findall(r"\d+", date))), bool(re.search(r"^\d{4}|[a-z]", date))
-    found, flags = [np.nan] * 3, [{"dayfirst": not is_plain}, {}, {"yearfirst": not is_plain}]
+    found, text = [np.nan] * 3, re.sub(r"[\W_]+", " ", date)
     for order in range(3 * bool(re.search(r"\d{8}|\d\D+\d", date))):
-        with suppress(
-            ValueError, OverflowError, ArithmeticError
-        ):  # a year may be missing, so the default is a leap year
-            day = parse(re.sub(r"[\W_]+", " ", date), default=datetime(2000, 1, 1), ignoretz=True, **flags[order])
-            if (
-                is_plain
-                or numbers[:2] == [[day.day, day.month], [day.month, day.day], [day.year % 100, day.month]][order]
-            ):
-                found[order] = day.replace(tzinfo=UTC).timestamp()
+        with suppress(ValueError, ArithmeticError):
+            day_first, year_first = (order == it and not is_plain for it in (0, 2))
+            day = parse(text, default=datetime(2000, 1, 1), ignoretz=True, dayfirst=day_first, yearfirst=year_first)
+            expected = [[day.day, day.month], [day.month, day.day], [day.year % 100, day.month]][order]
+            found[order] = day.replace(tzinfo=UTC).timestamp() if is_plain or numbers[:2] == expected else np.nan
     if "." in date and not is_plain and not np.isnan(found[0]):  # with dots, the day comes first
         found[1] = np.nan
     return found

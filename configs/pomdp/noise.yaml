@@ -1,0 +1,2 @@
+# @package _global_
+env: {corrupt: {noise: 0.2}}
