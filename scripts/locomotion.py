@@ -1,6 +1,6 @@
-"""Measures the defaults, their ablations and two recipes on D4RL-like data, for docs/results.md.
+"""Measures the defaults, their ablations, two recipes and partial observability on D4RL-like data, for docs/results.md.
 
-python scripts/locomotion.py FOLDER [--no-training]
+python scripts/locomotion.py FOLDER [TABLE ...] [--no-training]
 
 FOLDER holds the samples of D4RL's sets (NAME-v2-sample.npz) and `replica.py ROBOT OUT.hdf5`, which writes a replica.
 Start it once for each core: the copies share the runs in runs/locomotion. It can be stopped and run again.
@@ -50,6 +50,16 @@ DATA = {
     "sampled": Data("A strong cheetah, sampled", "halfcheetah", "rehearsal/halfcheetah/sampled-v0"),
     "greedy": Data("A strong cheetah, greedy", "halfcheetah", "rehearsal/halfcheetah/greedy-v0"),
 }
+PARTLY_OBSERVED = {  # the rows of sweep=pomdp
+    name: Data(title, "halfcheetah", "replica", (f"pomdp={name}",))
+    for name, title in (
+        ("positions", "Velocities hidden"),
+        ("flicker", "Flicker of 0.2"),
+        ("noise", "Noise of 0.2"),
+        ("delay", "Delay of 2"),
+    )
+}
+ALL_DATA = PARTLY_OBSERVED | DATA
 ABLATIONS = {
     "no-penalty": ("No penalty", "algo.penalty_weight=0"),
     "no-imitation": ("No imitation", "algo.imitation=0"),
@@ -66,18 +76,28 @@ LEARNERS |= {
     name: f"{change} train.steps={ABLATION_UPDATES} eval.every=10000" for name, (_, change) in ABLATIONS.items()
 }
 LEARNERS |= {name: options for name, (_, options) in RECIPES.items()}
+LEARNERS |= {"mlp": "model=mlp", "privileged": "env.privileged=true", "dt": "algo=dt eval.every=100000"}
 
 
-def jobs() -> Iterator[tuple[str, str, int]]:
-    """(data, learner, seed)"""
-    yield from ((data, learner, 0) for data in DATA for learner in ("cql", "bc"))
-    yield from ((data, "cql", seed) for data in ("positions", "medium", "cheetah") for seed in (1, 2))
-    yield from (("hopper", learner, seed) for learner in ("cql", "bc") for seed in (1, 2))  # the closest comparison
-    yield from ((data, "td3_bc", 0) for data in ("cheetah", "walker", "expert"))
-    yield from ((data, "model_based", 0) for data in ("cheetah", "positions"))
-    yield from ((data, name, 0) for data in ABLATED for name in ABLATIONS)
-    yield from (("positions", "no-penalty", seed) for seed in (1, 2))
-    yield from (("cheetah", name, 0) for name in RECIPES)
+def jobs(table: str) -> Iterator[tuple[str, str, int]]:
+    """The runs that `table` shows, as (data, learner, seed)."""
+    if table == "locomotion":
+        yield from ((data, learner, 0) for data in DATA for learner in ("cql", "bc"))
+        yield from ((data, "cql", seed) for data in ("positions", "medium", "cheetah") for seed in (1, 2))
+        yield from (("hopper", learner, seed) for learner in ("cql", "bc") for seed in (1, 2))  # the closest comparison
+        yield from ((data, "td3_bc", 0) for data in ("cheetah", "walker", "expert"))
+        yield from ((data, "model_based", 0) for data in ("cheetah", "positions"))
+    elif table == "ablations":
+        yield from ((data, name, 0) for data in ABLATED for name in ("cql", *ABLATIONS))
+        yield from (("positions", name, seed) for name in ("cql", "no-penalty") for seed in (1, 2))
+    elif table == "recipes":
+        yield from (("cheetah", name, 0) for name in ("cql", *RECIPES))
+    elif table == "pomdp":
+        yield from ((data, learner, 0) for data in PARTLY_OBSERVED for learner in ("cql", "mlp", "bc"))
+        yield from ((data, "cql", 1) for data in PARTLY_OBSERVED)
+    else:
+        yield from (("positions", "privileged", seed) for seed in range(3))
+        yield "cheetah", "dt", 0
 
 
 def dataset(data: Data, samples: Path) -> str:
@@ -94,7 +114,7 @@ def dataset(data: Data, samples: Path) -> str:
 
 
 def train(name: str, learner: str, seed: int, samples: Path) -> None:
-    data, run = DATA[name], RunFolder(RUNS / f"{name}_{learner}_{seed}")
+    data, run = ALL_DATA[name], RunFolder(RUNS / f"{name}_{learner}_{seed}")
     with suppress(Timeout), FileLock(f"{run.path}.lock", blocking=False):
         if run.status() == "finished":
             return
@@ -164,14 +184,31 @@ def recipes_table() -> Iterator[str]:
     picture.savefig(PLOT, dpi=90)
 
 
+def pomdp_table() -> Iterator[str]:
+    yield from ("| HalfCheetah replica | `bc` | `cql` with `mlp` | `cql` with `lstm` |", "|---" * 4 + "|")
+    for name, data in PARTLY_OBSERVED.items():
+        yield f"| {data.title} | {' | '.join(cell(name, learner) for learner in ('bc', 'mlp', 'cql'))} |"
+
+
+def others_table() -> Iterator[str]:
+    yield from ("| HalfCheetah replica | Score |", "|---|---|")
+    yield f"| `cql` with the velocities hidden and `env.privileged=true` | {cell('positions', 'privileged')} |"
+    yield f"| `dt` with nothing hidden | {cell('cheetah', 'dt')} |"
+
+
+TABLES = {"locomotion": defaults_table, "ablations": ablations_table, "recipes": recipes_table}
+TABLES |= {"pomdp": pomdp_table, "others": others_table}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("samples", metavar="FOLDER", type=lambda text: Path(text).absolute())
+    parser.add_argument("tables", metavar="TABLE", nargs="*", help=f"any of {', '.join(TABLES)}; the default is all")
     parser.add_argument("--no-training", action="store_true", help="publish the runs that have finished")
     arguments = parser.parse_args()
+    tables = {name: TABLES[name] for name in arguments.tables or TABLES}
     RUNS.mkdir(parents=True, exist_ok=True)
-    for job in () if arguments.no_training else jobs():
+    for job in () if arguments.no_training else (job for name in tables for job in jobs(name)):
         train(*job, arguments.samples)
     os.chdir(Path(__file__).resolve().parent.parent)
-    for marker, table in (("locomotion", defaults_table), ("ablations", ablations_table), ("recipes", recipes_table)):
+    for marker, table in tables.items():
         write_table(marker, list(table()))

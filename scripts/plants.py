@@ -42,7 +42,6 @@ class Plant(NamedTuple):
     discount: float = 1.0
     score: Callable[[float], float] = float
     baseline_steps: int = 4_000  # of bc and td3_bc
-    seeds: tuple[int, ...] = (3, 4, 5)  # of model_based, whose defaults were chosen on others
     recorded: str | None = None  # the start of the id of a set from rehearsal.py
 
 
@@ -59,9 +58,7 @@ PLANTS = {
     "building": Plant("env=building", "rrl/Building-v0", 24, building.STEPS_IN_WEEK),
     "halfcheetah": cheetah(),
     "industrial-bad": Plant("env=industrial-bad", "rrl/Industrial-v0", 30, 100, 0.97),
-    "industrial-mediocre": Plant(
-        "env=industrial-mediocre", "rrl/Industrial-v0", 30, 100, 0.97, seeds=(3, 4, 5, 6, 7, 8)
-    ),
+    "industrial-mediocre": Plant("env=industrial-mediocre", "rrl/Industrial-v0", 30, 100, 0.97),
     "pendulum": Plant(
         f"env=pendulum-mixed env.observe=positions env.dataset={SHARED / 'npz-sb-pendulum'}", "Pendulum-v1", 100
     ),
@@ -153,7 +150,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(PLANTS), help=", ".join(PLANTS))
     parser.add_argument("--algos", nargs="+", default=["model_based", "bc", "td3_bc"])
-    parser.add_argument("--seeds", nargs="+", type=int)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5], help="the defaults were chosen on others")
     parser.add_argument("--retune", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -163,7 +160,7 @@ if __name__ == "__main__":
     jobs = [
         (name, algo, seed)
         for algo, name in product(options.algos, options.tasks)
-        for seed in (options.seeds or PLANTS[name].seeds if algo == "model_based" else [BASELINE_SEED])
+        for seed in (options.seeds if algo == "model_based" else [BASELINE_SEED])
     ]
     for name, algo, seed in jobs:
         with suppress(Timeout), FileLock(RUNS / f"{name}-{algo}-{seed}.lock", blocking=False):

@@ -125,7 +125,7 @@ def draw(rows: pd.DataFrame, path: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=TASKS, help=", ".join(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[3, 4, 5])
     parser.add_argument("--picture")
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -133,7 +133,7 @@ if __name__ == "__main__":
     for name in options.tasks:
         with suppress(Timeout), FileLock(RUNS / f"{name}.lock", blocking=False):
             if not (RUNS / f"{name}.json").exists():
-                study(name, options.seeds or list(plants.PLANTS[name].seeds[-3:]))
+                study(name, options.seeds)
     files = [file for name in options.tasks if (file := RUNS / f"{name}.json").exists()]
     rows = pd.DataFrame([row for file in files for row in json.loads(file.read_text())])
     print(

@@ -1,5 +1,6 @@
 """Algorithms, memories and readers from outside rrl, with the example package as the plug-in."""
 
+import re
 import shutil
 import sys
 import tomllib
@@ -74,6 +75,22 @@ def test_the_example_recalls_a_cue_that_its_random_data_does_not_use(installed):
     settings |= {"model": "leaky", "model.hidden_size": 16, "model.head_sizes": [32], "algo.critic_lr": 0.005}
     run = rrl.train(settings | {"train.seq_len": "episode", "train.batch_size": 64, "train.steps": 200, "seed": SEED})
     assert result_of(run)["return_mean"] > 0.9
+
+
+@pytest.mark.learning
+def test_the_manuals_awac_recalls_that_cue_too(installed):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL)
+    Path("my_awac.py").write_text(code)
+    write_sqlite("toy_envs:ContinuousCue-v0", 300)
+    settings = {"plugins": ["my_awac"], "algo": "awac", "env.id": "toy_envs:ContinuousCue-v0", "seed": SEED}
+    settings |= {
+        "env.dataset": "log.sqlite",
+        "model.hidden_size": 16,
+        "model.head_sizes": [32],
+        "algo.critic_lr": 0.005,
+    }
+    run = rrl.train(settings | {"train.seq_len": "episode", "train.batch_size": 64, "train.steps": 400})
+    assert result_of(run)["return_mean"] > 0.8
 
 
 def test_the_example_algorithm_is_short():

@@ -17,7 +17,7 @@ from rrl.runs import RunFolder
 
 STORED = Path(__file__).parent / "stored"
 RUNS = ["v1-continuous", "v1-discrete", "v2-online-continuous", "v2-online-parts", "v3-fqe"]
-RUNS += ["v3-bc", "v3-iql", "v3-td3_bc", "v3-cql-averaged", "v5-trust-region"]
+RUNS += ["v3-bc", "v3-iql", "v3-td3_bc", "v3-cql-averaged", "v5-trust-region", "v5-partly-observed"]
 each_run = pytest.mark.parametrize("name", RUNS)
 
 
@@ -144,3 +144,20 @@ def test_a_version_1_world_does_not_train_a_policy_and_a_version_1_fit_checkpoin
         rrl.load_world(rrl.fit(task | {"out": "world", "env.exogenous": None})).report["relative_errors"]["recurrent"]
         > 0
     )
+
+
+@pytest.mark.usefixtures("no_world_pictures")
+def test_a_run_with_a_version_2_world_and_comparison_acts_predicts_reports_and_resumes(rrl_command):
+    shutil.copytree(STORED / "v5-model-based", "run")
+    expected, policy, world = np.load("run/expected.npz"), rrl.load_policy("run"), rrl.load_world("run")
+    carry = policy.initial_carry()
+    for observation, recorded in zip(expected["observations"], expected["acted"], strict=True):
+        action, carry = policy.act(observation, carry)
+        assert_allclose(action, recorded, atol=1e-4)
+    assert_allclose(world.predict(expected["observations"], expected["actions"]), expected["predicted"], atol=1e-3)
+    assert world.report["effects"]["OP"]["identified"]
+    (judged,) = json.loads(Path("run/compare/comparison.json").read_text())["policies"]
+    assert judged["verdict"] in rrl_command("report", "runs=run")[1]
+    before = Path("run/world/world.pt").read_bytes()
+    assert rrl_command("resume", "run=run", "env.dataset=run/loop.csv", "train.steps=10")[0] == 0
+    assert result_of("run")["steps"] == 10 and Path("run/world/world.pt").read_bytes() == before
