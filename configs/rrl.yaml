@@ -103,7 +103,7 @@ eval:
   every: null # auto: updates between evaluations
   episodes: 20 # 0 turns evaluation off
   deterministic: true # false samples the actions
-  num_envs: 10 # simulators stepped together; the returns do not depend on it
+  num_envs: 10 # simulators stepped together; deterministic returns do not depend on it
   holdout: null # auto: the fraction of the data that is held out to measure errors on; 0.1 with no simulator
 
 plugins: [] # modules to import, which register algorithms, memories or readers

@@ -33,6 +33,7 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.setenv(f"WANDB_{kind}_DIR", str(tmp_path / "wandb-own"))
     monkeypatch.setenv("RRL_D4RL_URL", unused_url())
     monkeypatch.delenv("MINARI_REMOTE", raising=False)
+    monkeypatch.setenv("COLUMNS", "120")  # and not the width of the terminal that pytest runs in
     torch.manual_seed(0)
 
 

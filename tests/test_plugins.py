@@ -16,6 +16,7 @@ import yaml
 import rrl
 from helpers import QUICK, ROOT, SEED, assert_same_training, config_of, jobs_of, pendulum, result_of, write_sqlite
 from rrl import plugin
+from rrl.nn.actors.mixture import Mixture
 from rrl.registry import ACTORS, ALGORITHMS, MEMORIES, READERS
 
 EXAMPLE = ROOT / "examples" / "plugin"
@@ -310,6 +311,17 @@ def test_other_policies_resume_sweep_and_export(options, installed, rrl_command,
     assert rrl_command("resume", f"run={run}", "train.steps=4")[0] == 0
     assert_same_training(run, jobs_of(rrl.train(["-m", *pendulum(*options, "seed=0,1")]))[0])
     assert rrl.export(run).exists()
+
+
+def test_a_random_buffer_that_would_not_be_saved_is_refused():
+    class Fourier(Mixture):
+        def __init__(self, *given):
+            super().__init__(*given)
+            self.register_buffer("phases", torch.rand(3), persistent=False)
+
+    plugin.register_actor("fourier", Fourier)
+    with pytest.raises(ValueError, match=r"head\.phases is random"):
+        rrl.train(pendulum("algo=bc", "model.actor=fourier"))
 
 
 def test_an_actor_keeps_a_chunk_of_actions_in_the_carry():

@@ -59,6 +59,10 @@ def _require_model_fits(config: Config, task: TaskInfo) -> None:
         problem = "needs model.previous_reward=false and model.target_return=null"
         require(not algo.needs_world and config.eval.method != "compare", f"A world {problem}.")
         require(not model.incremental, f"model.incremental {problem}.")
+    if model.target_return is not None and hasattr(algo, "critic_lr"):
+        raise UserError("model.target_return would show a critic the rewards that it must predict. Use algo=dt.")
+    if config.env.privileged and config.env.corrupt.given and not config.env.observe:
+        raise UserError("env.privileged shows critics what env.observe hides, and undoes no env.corrupt. Leave it out.")
     require(model.target_return is None or not config.is_online, "model.target_return needs whole logged episodes.")
 
 

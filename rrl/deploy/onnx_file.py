@@ -77,9 +77,8 @@ class _Step(nn.Module):
 
         choose = Choice(pick, reward=rewards[0] if rewards else None)
         if applied:
-            state, status = guarded_act(
-                self.network, raw.get("", raw), state, first, applied[0].reshape(rows, -1), choose
-            )
+            entries = applied[0].reshape(rows, math.prod(applied[0].shape[1:]))
+            state, status = guarded_act(self.network, raw.get("", raw), state, first, entries, choose)
             return self._decoded(state["action"]), self.flatten(state, rows), status
         state = act_or_skip(self.network, raw.get("", raw), state, first, choose)[0]
         return self._decoded(state["action"]), self.flatten(state, rows)

@@ -103,7 +103,7 @@ def _call(env: gym.Env, method: str, argument: Any) -> Any:
     with exit_is_a_crash():
         *outcome, info = env.reset(seed=argument) if method == "reset" else env.step(argument)
     info = info if isinstance(info, dict) else {}
-    success = next((bool(np.all(info[key])) for key in SUCCESS_KEYS if info.get(key) is not None), None)
+    success = next((bool(np.all(np.nan_to_num(info[key]))) for key in SUCCESS_KEYS if info.get(key) is not None), None)
     return *outcome, info.get("action_mask"), success
 
 

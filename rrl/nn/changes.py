@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.modules import activation
 
@@ -21,6 +22,10 @@ def swapped_activations(trained: nn.Module, stock: nn.Module) -> dict[str, Any]:
             problem = f"The actor's {path} is not what the model.* keys build, so a policy file could not hold it"
             raise UserError(f"{problem}. Define it with register_actor or register_memory.")
         swaps[path] = type(own).__name__, {key: getattr(own, key) for key in getattr(own, "__constants__", ())}
+    unsaved = dict(trained.named_buffers()).keys() - trained.state_dict().keys()
+    for path in sorted(unsaved):
+        if not torch.equal((buffer := trained.get_buffer(path)).cpu(), stock.get_buffer(path).to(buffer.dtype)):
+            raise UserError(f"The actor's buffer {path} is random or has changed. Register it with persistent=True.")
     return swaps
 
 

@@ -41,6 +41,8 @@ class Arena:
         """The clone's play, and what the logged actions add to its commands `[S, T, A]` in the `kept` steps `[N]`."""
         log, starts = self.plant.log, stretches.frames
         now, later = (log.around(starts, at, at + stretches.steps) for at in (0, 1))
+        is_end = log.terminated[now] & (now == starts[:, None] + torch.arange(stretches.steps, device=now.device))
+        later = torch.where(is_end, now + 1, later)  # the action that ended an episode is logged, though no result is
         carry = warmed_up(self.clone, log, starts, torch.full_like(starts, WARM_UP), WARM_UP)
         commands = self.clone.act(log.observations[now], log.actions[now], carry)[0]
         residuals = (log.actions[later] - commands) * ((later > now) & kept[now])[..., None]

@@ -254,6 +254,9 @@ class Loop:
         for evaluator in self.evaluators:
             if progress.evaluated_step == progress.step and evaluator.key in progress.outcomes:
                 result |= evaluator.result(progress.outcomes[evaluator.key])
+        earlier = self.folder.read_result() if self.folder.status() else {}
+        if earlier.get("evaluations") and earlier["steps"] == progress.step:
+            result["evaluations"] = earlier["evaluations"]  # of `rrl eval`, on these same weights
         result |= {"score_scale": task.score_scale and task.score_scale._asdict(), "env_id": self.config.env.id}
         result |= {"best": {"step": progress.best_step, "return_mean": progress.best_return}}
         result |= {"seconds": round(progress.seconds, 3), "update_seconds": round(progress.update_seconds, 3)}

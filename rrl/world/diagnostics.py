@@ -68,7 +68,7 @@ def held_out_errors(model: WorldModel, log: Log, longest: int = LONGEST_HORIZON)
 
 @torch.no_grad()
 def outcome_inputs(plant: Plant, entries: list[int]) -> tuple[int, ...]:
-    """Those of the `entries` that a learned reward or end depends on: it changes if they come from another time."""
+    """Those of the `entries` that a learned reward or end depends on: it is worse with those of another time."""
     model, log, plan, found = plant.model, plant.log, Controller(), []
     frames, trial = spread(log.steps(), OUTCOME_STARTS), replace(log, observations=log.observations.clone())
     plant, actions = Plant(model, trial, None, plant.outcomes), log.actions[frames + 1, None]
@@ -81,9 +81,12 @@ def outcome_inputs(plant: Plant, entries: list[int]) -> tuple[int, ...]:
         return torch.cat([played.rewards * model.roles.learns_reward, played.ends], 1)
 
     usual = outcomes()
+    logged = torch.stack([log.rewards[frames] * model.roles.learns_reward, log.terminated[frames]], 1)
     for entry in entries:
         trial.observations[:, entry] = log.observations[:, entry].roll(len(log.first) * 3 // 7)
-        found += [entry] * bool(((outcomes() - usual).std(0) > DEPENDS * usual.std(0)).any())
+        worse = ((mixed := outcomes()) - logged).square() - (usual - logged).square()
+        is_real = worse.mean(0) > 2 * worse.std(0) / len(frames) ** 0.5  # a network also reacts to inputs of no use
+        found += [entry] * bool((is_real & ((mixed - usual).std(0) > DEPENDS * usual.std(0))).any())
         trial.observations[:, entry] = log.observations[:, entry]
     return tuple(found)
 

@@ -213,7 +213,7 @@ def test_after_a_long_source_the_average_still_follows_the_new_run():
         (["algo=bc", "online.enabled=true"], "only copy itself"),
         (
             ["algo=td3_bc", "env=cartpole-mixed", "env.id=CartPole-v1"],
-            "as these are. Use algo=cql or algo=iql or algo=bc.",
+            "as these are. Use algo=cql or algo=dt or algo=iql or algo=bc.",
         ),
     ],
 )

@@ -160,3 +160,16 @@ def test_each_algorithm_trains_a_mixture(algo):
     before = learner.actor.last_layer.weight.clone()
     assert all(it.isfinite() for it in learner.update(replay.sample(8)).values())
     assert not torch.equal(before, learner.actor.last_layer.weight)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["algo=td3_bc", "model.target_return=0"], "would show a critic"),
+        (["env.privileged=true", "env.observe=null", "env.corrupt.noise=1"], "undoes no env.corrupt"),
+        (["model.actor=mixture", "model.actor_args.components=true"], "whole number"),
+    ],
+)
+def test_a_mistake(options, message, rrl_command):
+    status, _, err = rrl_command("train", *pendulum(*options))
+    assert status == 2 and message in err

@@ -240,7 +240,7 @@ def test_tripping_the_plant_is_no_saving():
     run = constant_run("trips", 1.95, data, **{"env.reward": None})
     (found,) = rrl.compare(run, FAST | {"world.steps": 600})["policies"]
     assert found["verdict"] == "worse" and found["gain"] < 0
-    assert found["ends"]["policy"] > 0.9 > 0.5 > found["ends"]["baseline"]
+    assert found["ends"]["policy"] > 0.9 > 0.5 > found["ends"]["baseline"] > 0.1  # 28% of the logged episodes trip
 
 
 def test_columns_with_nearly_the_same_name_are_not_swapped():

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -83,7 +82,7 @@ def test_text_labels_and_column_names_are_inside_and_the_documented_loop_runs(rr
     }
     assert str(ROOT).encode() not in Path("run/policy.onnx").read_bytes()
 
-    shutil.copy("run/policy.onnx", "policy.onnx")
+    rrl.export("run", "policy.onnx", guard=False)
     frames, applied, carry = rng.normal(size=(20, 2)).astype(np.float32), [], policy.initial_carry()
     loop = re.search(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(encoding="utf-8"), re.S)[1]
     exec(loop, {"readings": lambda: ((frame, False) for frame in frames), "apply": applied.append})

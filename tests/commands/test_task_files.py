@@ -36,7 +36,7 @@ def test_raw_rows_give_trainings_actions_in_python_and_in_onnx():
     low, high = np.maximum(valve - 10, 0), np.minimum(valve + 10, 100)
     expected = low + (policy_actions_on_logs(policy, episodes)[:, 0].numpy() + 1) / 2 * (high - low)
 
-    session = onnxruntime.InferenceSession(rrl.export(run))
+    session = onnxruntime.InferenceSession(rrl.export(run, guard=False))
     labels = json.loads(session.get_modelmeta().custom_metadata_map["categories"])["Weather"]
     assert [port.name for port in session.get_inputs() + session.get_outputs()] == [
         "observation",

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 
 import rrl
 from helpers import CONTINUOUS, QUICK, assert_same_training, pendulum, random_episodes, result_of
+from rrl.commands.job.stored_run import corruption_for, open_run
 from rrl.config.env import CorruptConfig
 from rrl.core.observations import map_parts
 from rrl.data import measure_scales
@@ -81,3 +82,12 @@ def test_a_corrupted_run_resumes_exactly_and_its_policy_takes_plain_observations
 def test_a_delayed_memory_reads_its_own_actions(key, expected):
     run = rrl.train(pendulum("algo=td3_bc", f"env.corrupt.{key}"))
     assert OmegaConf.load(Path(run) / "config.yaml").model.previous_action is expected
+
+
+def test_online_runs_are_evaluated_under_the_same_noise_whatever_they_trained_on():
+    def units(*keys):
+        run = rrl.train([*QUICK, "algo=sac", "env=pendulum", *keys])
+        _, config, policy = open_run({"run": str(run), "env.corrupt.noise": 0.5}, "eval")
+        return corruption_for(config, policy).spec.clean[""]
+
+    assert_allclose(units("seed=1"), units("seed=2", "env.corrupt.noise=0.1"))

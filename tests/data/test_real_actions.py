@@ -154,6 +154,7 @@ def test_a_policy_obeys_a_mask_in_python_by_column_and_in_onnx():
     assert masks[np.arange(40), policy.act(observations, carry, deterministic=False, mask=masks)[0]].all()
     session = onnxruntime.InferenceSession(rrl.export(run))
     inputs = {"observation": np.float32(observations), "carry": np.zeros((40, session.get_inputs()[1].shape[1]), "f4")}
+    inputs["applied_action"] = np.full(40, np.nan, "f4")
     assert (session.run(None, inputs | {"first": np.ones(40, bool), "mask": masks})[0] == chosen).all()
     assert (session.run(None, inputs | {"first": np.ones(40, bool)})[0] == policy.act(observations, carry)[0]).all()
     with pytest.raises(ValueError, match="allows no action"):

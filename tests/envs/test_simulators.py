@@ -19,7 +19,9 @@ STUCK = ["algo=sac", "env.id=toy_envs:Stuck-v0", *QUICK, "online.warmup=10", "tr
 @pytest.mark.parametrize("vectorization", ["sync", "async"])
 def test_sigterm_saves_a_run_whose_simulator_hangs(vectorization, rrl_command):
     patience = "rrl.runtime.signals.PATIENCE_SECONDS = rrl.envs.workers.CLOSE_TIMEOUT_SECONDS = 0.2"
-    Path("main.py").write_text(f"import sys, rrl.cli, rrl.runtime.signals; {patience}; sys.exit(rrl.cli.main())")
+    Path("main.py").write_text(
+        f"import sys, rrl.cli, rrl.envs.workers, rrl.runtime.signals; {patience}; sys.exit(rrl.cli.main())"
+    )
     options = f"env.vectorization={vectorization}", "env.num_envs=1", "eval.episodes=0", "out=run"
     process, metrics = start_forked("main.py", "train", *STUCK, *options), Path("run/metrics.jsonl")
     try:

@@ -78,7 +78,10 @@ def test_a_subclass_is_not_traced_unless_it_says_so_and_the_key_stops_all_tracin
     assert not recordings
     rrl.train(given)
     assert len(recordings) == 2
-    learner, config = build(CONTINUOUS, "algo=bc")[0], SimpleNamespace(model=SimpleNamespace(name="lstm"))
+    learner, config = (
+        build(CONTINUOUS, "algo=bc")[0],
+        SimpleNamespace(model=SimpleNamespace(name="lstm", actor="gaussian")),
+    )
     assert can_trace(learner, config, torch.device("cpu"))
     learner.__class__ = type("Edited", (type(learner),), {})
     assert not can_trace(learner, config, torch.device("cpu"))

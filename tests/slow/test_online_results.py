@@ -69,8 +69,6 @@ def test_fine_tuning_keeps_the_lead_over_the_data(algo, seed):
     curve = [row["return_mean"] for row in metrics_of(run) if "return_mean" in row]
     print(algo, [round(value, 1) for value in curve])
     assert min(curve) - data >= 0.8 * (curve[0] - data)
-    if algo == "cql" and curve[-1] < curve[0]:
-        pytest.xfail("CQL stays level, so noise decides whether it ends higher")
     assert curve[-1] >= curve[0]
 
 

@@ -50,7 +50,7 @@ def test_a_dead_band_in_the_log_does_not_weaken_the_clone_and_onnx_acts_alike():
     loop, task = loop_task("dead_band", "none")
     run = rrl.train(task | BRIEF)
     assert loop.truth(acting(run), steps=300).reward > 1.15 * loop.truth(steps=300).reward
-    session, act = onnxruntime.InferenceSession(rrl.export(run, "policy.onnx")), acting(run)
+    session, act = onnxruntime.InferenceSession(rrl.export(run, "policy.onnx", guard=False)), acting(run)
     carry = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32)
     for observation in loop.play(1, 30, 1).observations.astype(np.float32):
         action, carry = session.run(None, {"observation": observation, "carry": carry, "first": np.array([False])})[:2]

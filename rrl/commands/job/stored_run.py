@@ -91,13 +91,11 @@ def open_run(values: dict[str, Any], command: str, needs_simulator: bool = True)
 
 
 def corruption_for(config: Config, policy: Policy) -> Corruption | None:
-    """A policy that was trained with none has the clean data's units in its encoder."""
-    if not config.env.corrupt.given:
-        return None
-    spec, scales = policy.spec, policy.network().encoder.frame_scales()
-    return Corruption(
-        config.env.corrupt, replace(spec, clean=spec.clean or clean_units(spec, scales, bool(config.env.dataset)))
-    )
+    """A policy that learned from clean data has that data's units in its encoder."""
+    spec = policy.spec
+    if config.env.corrupt.given and config.env.dataset and not spec.clean:
+        spec = replace(spec, clean=clean_units(spec, policy.network().encoder.frame_scales(), has_data=True))
+    return Task(spec, torch.device("cpu")).corrupted(config).corruption
 
 
 def simulator_task(config: Config, policy: Policy, folder: RunFolder) -> Task:

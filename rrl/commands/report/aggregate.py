@@ -11,6 +11,7 @@ from rrl.commands.report.groups import RESAMPLES, Comparison, Estimate, Group, i
 
 Scores: TypeAlias = Sequence[np.ndarray]
 """A method's runs on each task, `[..., runs]`. Leading axes are resamples."""
+TASK_PREFIXES = ("env.", "dataset.", "eval", "trained.")
 MAX_PAIRED = 8  # methods; those with the best aggregate
 
 
@@ -20,6 +21,7 @@ class Table(NamedTuple):
     methods: list[str]
     tasks: list[str]
     groups: dict[tuple[str, str], Group]
+    distinct: list[str]  # of tasks that differ only in how they were evaluated, the one with the most episodes
 
 
 class Aggregate(NamedTuple):
@@ -32,15 +34,17 @@ class Aggregate(NamedTuple):
 
 def by_method_and_task(comparison: Comparison) -> Table:
     """The `env.*` and `eval.*` keys make the task, and the others the method."""
-    of_task = [
-        key for key in comparison.naming if key.startswith(("env.", "dataset.", "eval")) and key != "env.privileged"
-    ]
-    of_method = [key for key in comparison.naming if key not in of_task]
-    groups = {}
+    of_task = [key for key in comparison.naming if key.startswith(TASK_PREFIXES) and key != "env.privileged"]
+    of_method, groups = [key for key in comparison.naming if key not in of_task], {}
+    evaluations = defaultdict[tuple[str, ...], dict[str, int]](dict)
     for group in comparison.groups:
         task = comparison.label(group, of_method) if of_task else comparison.short_task(group)
         groups[comparison.label(group, of_task), task] = group
-    return Table(*(list(dict.fromkeys(key[at] for key in groups)) for at in (0, 1)), groups)  # type: ignore[arg-type, call-arg]
+        same = tuple(group.settings[key] for key in of_task if not key.startswith("eval"))
+        is_scored = bool(group.values("normalized_score"))
+        evaluations[same][task] = is_scored * (group.runs[0].settings.get("eval.episodes") or 1)
+    methods, tasks = (list(dict.fromkeys(key[at] for key in groups)) for at in (0, 1))
+    return Table(methods, tasks, groups, [max(it, key=it.__getitem__) for it in evaluations.values()])
 
 
 def pooled_iqm(scores: Scores) -> np.ndarray:
@@ -69,7 +73,7 @@ def aggregate(table: Table) -> Aggregate | None:
     """None unless several tasks or several methods have a normalised score."""
     found = defaultdict[str, dict[str, np.ndarray]](dict)
     for (method, task), group in table.groups.items():
-        if values := group.values("normalized_score"):
+        if task in table.distinct and (values := group.values("normalized_score")):
             found[method][task] = np.array(values)
     tasks = [task for task in table.tasks if any(task in it for it in found.values())]
     scores = {method: [it[task] for task in tasks] for method, it in found.items() if len(it) == len(tasks)}

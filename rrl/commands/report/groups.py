@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rrl.commands.report.runs import Run
+from rrl.config.schema import ADDED_DEFAULTS
 
 RESAMPLES = 2_000
 TASK_KEYS = ("env.dataset", "env.id")
@@ -30,6 +31,7 @@ MAIN_KEYS = (
     "algo.name",
     "model.name",
     "env.observe",
+    *(key for key in ADDED_DEFAULTS if key.startswith("env.corrupt.")),
     "train.seq_len",
     "train.env_steps",
     "code",
@@ -121,8 +123,10 @@ class Comparison:
         return [f"{float(it):.4g}" if LONG_NUMBER.fullmatch(it) else self.short.get(it, it) for it in texts]
 
     def label(self, group: Group, omit: Container[str] = ()) -> str:
-        pairs = zip(self.naming, self.names(group), strict=True)
-        return ", ".join(f"{heading(key)}={name}" for key, name in pairs if name and key not in omit) or "all runs"
+        """A feature that is off goes unnamed, unless nothing else is left."""
+        named = {key: it for key, it in zip(self.naming, self.names(group), strict=True) if it and key not in omit}
+        used = {key: it for key, it in named.items() if key not in ADDED_DEFAULTS or it != as_text(ADDED_DEFAULTS[key])}
+        return ", ".join(f"{heading(key)}={name}" for key, name in (used or named).items()) or "all runs"
 
     def short_task(self, group: Group) -> str:
         settings = group.runs[0].settings

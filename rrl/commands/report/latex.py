@@ -19,11 +19,17 @@ def escaped(text: str) -> str:
     return "".join(ESCAPES.get(letter, letter) for letter in "".join(known))
 
 
+def _stacked(label: str, side: str) -> str:
+    """With each of its settings on a line of its own, so that the table fits a page."""
+    lines = r"\\".join(map(escaped, label.split(", ")))
+    return rf"\shortstack[{side}]{{{lines}}}" if ", " in label else lines
+
+
 def _row(title: str, estimates: list[Estimate | None]) -> str:
     def number(value: float | None) -> str:
         return f"${format_number(value).replace(',', '{,}')}$"
 
-    best, cells = max((it.value for it in estimates if it), default=None), [escaped(title)]
+    best, cells = max((it.value for it in estimates if it), default=None), [_stacked(title, "l")]
     for it in estimates:
         value = (
             ""
@@ -41,7 +47,7 @@ def _row(title: str, estimates: list[Estimate | None]) -> str:
 def latex_table(table: Table, overall: Aggregate | None) -> str:
     """A task's row has the normalised score if there is one, and else the first result that there is."""
     lines = [OPENING.format(prefix=PREFIX), rf"\begin{{tabular}}{{l{'r' * len(table.methods)}}}", r"\hline"]
-    lines += [" & ".join(["Task", *map(escaped, table.methods)]) + r" \\", r"\hline"]
+    lines += [" & ".join(["Task", *(_stacked(it, "r") for it in table.methods)]) + r" \\", r"\hline"]
     for task in table.tasks:
         groups = [table.groups.get((method, task)) for method in table.methods]
         if metric := next(

@@ -26,5 +26,6 @@ def render_page(comparison: Comparison, overall: Aggregate | None, charts: list[
     tables = {"summary": summary_rows(comparison), "unfinished": unfinished_rows(comparison), "every_run": every_run}
     tables["settings"] = [[*map(heading, comparison.keys)], *(list(it.settings.values()) for it in comparison.groups)]
     drawn = [chart._asdict() | {"svg": to_svg(chart.figure)} for chart in charts]
-    about = {"title": title, "runs": comparison.runs, "spent": spent, "notes": notes(comparison, overall)}
+    own = [run for run in comparison.runs if "evaluation" not in run.settings]
+    about = {"title": title, "runs": own, "spent": spent, "notes": notes(comparison, overall)}
     return render("page.html", charts=drawn, aggregates=aggregate_rows(overall), **about, **tables)

@@ -63,14 +63,17 @@ def find_runs(root: Path) -> list[Run]:
 
 
 def _evaluated(run: Run, evaluation: dict[str, Any]) -> Run:
-    """A later evaluation stands beside the run's own, with its keys in place of the run's."""
+    """A later evaluation stands beside the run's own, with its keys in place of the run's.
+
+    Policies that were trained otherwise stay apart, and so do evaluations of one policy on other episodes.
+    """
+    keys = {"eval.seed" if key == "seed" else key: it for key, it in evaluation["keys"].items()}
+    trained = {f"trained.{key}": run.settings.get(key) for key in keys if not key.startswith("eval.")}
     kept = {key: it for key, it in run.metrics.items() if key in ("steps", "data_return", "data_success_rate")}
-    settings, changed = (
-        run.settings | evaluation["keys"] | {"evaluation": "rrl eval"},
-        [*run.changed, *evaluation["keys"]],
-    )
-    about = {"scale": run.scale, "trained": True, "changed": changed, "rrl_code": run.rrl_code}
-    return Run(f"{run.name} (rrl eval)", run.status, None, settings, kept | evaluation["metrics"], **about)  # type: ignore[arg-type]
+    settings, metrics = run.settings | keys | trained | {"evaluation": "rrl eval"}, kept | evaluation["metrics"]
+    changes = {"settings": settings, "metrics": metrics, "changed": [*run.changed, *keys]}
+    about = {"scale": run.scale, "trained": True, "rrl_code": run.rrl_code}
+    return Run(f"{run.name} (rrl eval)", run.status, **changes, **about)  # type: ignore[arg-type]
 
 
 def read_run(path: Path, root: Path) -> Run:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import operator
+import re
 import shutil
 import statistics
 import textwrap
@@ -148,10 +150,14 @@ def _fitted(rows: list[list[str]]) -> list[list[str]]:
         if sum(max(map(len, column)) + 2 for column in columns) - 2 > room:
             columns = [column for column in columns if column[0] != title]
     widths = [max(map(len, column)) for column in columns]
-    while sum(widths) + 2 * len(widths) - 2 > room and max(widths) > NARROWEST:
-        widths[widths.index(max(widths))] -= 1
+    words = [[word for cell in column for word in cell.split()] for column in columns]
+    numbers = [[it for it in column if re.fullmatch(r"[-+(),.e\d]+", it)] for column in words]
+    for whole in (words, numbers):  # a word is split only as a last resort, and a number never
+        floors = [max([NARROWEST, *map(len, column)]) for column in whole]
+        while sum(widths) + 2 * len(widths) - 2 > room and any(map(operator.gt, widths, floors)):
+            widths[max(range(len(widths)), key=lambda at: widths[at] - floors[at])] -= 1
     wrapped = (
-        [textwrap.wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+        [textwrap.wrap(cell, width, break_on_hyphens=False) for cell, width in zip(row, widths, strict=True)]
         for row in zip(*columns, strict=True)
     )
     return [list(line) for row in wrapped for line in zip_longest(*row, fillvalue="")]

@@ -79,7 +79,9 @@ def _episodes(folder: Path, source: minari.MinariDataset, successes: list[bool])
             rewards.add(checks.scalars(f"{name} rewards", episode.rewards))
             terminated.add(checks.flags(f"{name} terminations", episode.terminations))
             lengths.append(steps)
-            successes += [bool(np.any(episode.infos[key])) for key in SUCCESS_KEYS if key in (episode.infos or ())][:1]
+            successes += [
+                bool(np.any(np.nan_to_num(episode.infos[key]))) for key in SUCCESS_KEYS if key in (episode.infos or ())
+            ][:1]
     require(lengths, f"{folder} holds no steps.")
     observations = map_parts(GrowingArray.to_array, observed.get("", observed))
     if isinstance(space, gym.spaces.Box) and observations.ndim == 1:

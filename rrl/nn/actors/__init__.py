@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from rrl.core import UserError
 from rrl.data import Batch, Scalars
 from rrl.losses import masked_mean
 from rrl.registry import ACTORS
@@ -18,15 +19,15 @@ class ActorHead(nn.Module):
 
     def act(self, output: Tensor) -> Tensor:
         """The deterministic action."""
-        raise NotImplementedError
+        raise self._lacks("act")
 
     def sample(self, output: Tensor, count: int) -> tuple[Tensor, Tensor | None]:
         """Actions `[..., count, A]`, and their log-densities `[..., count]`, or None if it has none."""
-        raise NotImplementedError
+        raise self._lacks("sample")
 
     def log_prob(self, output: Tensor, actions: Tensor) -> Tensor:
         """`[...]`: the log-density of logged `actions`."""
-        raise NotImplementedError
+        raise self._lacks("log_prob")
 
     def losses(self, output: Tensor, batch: Batch, weights: Tensor | float = 1.0) -> Scalars:
         """The terms that fit `output` `[B, T, O]` to the batch's actions, with `weights` `[B, T]`.
@@ -38,6 +39,9 @@ class ActorHead(nn.Module):
     def step(self, output: Tensor, state: Tensor, sampled: bool) -> tuple[Tensor, Tensor]:
         """A deployed policy's action and its next `state` `[..., state_size]`. Use masks and no `if` on a tensor."""
         return self.sample(output, 1)[0].squeeze(-2) if sampled else self.act(output), state
+
+    def _lacks(self, method: str) -> UserError:
+        return UserError(f"This needs the actor's {method} method, which {type(self).__name__} does not define.")
 
 
 def register_actor(name: str, head: type[ActorHead]) -> None:

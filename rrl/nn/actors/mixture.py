@@ -20,7 +20,7 @@ class Mixture(ActorHead):
 
     def __init__(self, feature_size: int, spec: Spec, model: ModelConfig, components: int = 5) -> None:
         super().__init__()
-        is_count = isinstance(components, int) and 1 <= components <= MAX_COMPONENTS
+        is_count = type(components) is int and 1 <= components <= MAX_COMPONENTS
         require(is_count, f"model.actor_args.components must be a whole number from 1 to {MAX_COMPONENTS}.")
         self.components, self.gaussian, size = components, Gaussian(), spec.actions.size
         self.network = mlp(feature_size, model.head_sizes, components * (1 + 2 * size))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from rrl.config import OnlineConfig
-from rrl.core import print_note
+from rrl.core import print_note, require
 from rrl.data import Episodes
 from rrl.data.corrupt import Corruption
 from rrl.data.replay import RingBuffer
@@ -63,6 +63,9 @@ class Collector:
 
     def _step(self) -> list[RunningEpisode]:
         episodes = self.player.step(self._exploration())
+        for episode in episodes.values() if self.ring.spec.privileged else ():
+            fault = next(filter(None, map(self.ring.spec.for_critics.find_invalid, episode.observations)), None)
+            require(not fault, f"The simulator returned {fault} in an entry that env.privileged shows to the critics.")
         for row, episode in episodes.items():
             if len(episode.rewards) == 1:
                 self.ring.start_episode(row, episode.observations[0], episode.masks[0])

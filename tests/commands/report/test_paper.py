@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,8 +13,17 @@ import yaml
 from scipy.stats import mannwhitneyu, trim_mean
 
 import rrl
-from helpers import pendulum
-from rrl.commands.report.aggregate import pooled_iqm, probability_of_improvement, profile, stratified_bootstrap
+from helpers import pendulum, result_of
+from rrl.commands.report.aggregate import (
+    aggregate,
+    by_method_and_task,
+    pooled_iqm,
+    probability_of_improvement,
+    profile,
+    stratified_bootstrap,
+)
+from rrl.commands.report.groups import group_runs
+from rrl.commands.report.runs import find_runs
 
 RNG = np.random.default_rng(0)
 OURS, THEIRS = (list((RNG.normal(np.c_[[shift, shift + 10, shift + 40]], 5, (3, 6))).round()) for shift in (54, 50))
@@ -85,3 +95,28 @@ def test_a_sweep_is_evaluated_under_other_corruption_and_the_report_shows_both(r
     assert "env.corrupt.flicker" in out and own.split()[0] != flickering.split()[0]
     Path(sweep, "figures/task-1.pdf").write_text("mine")
     assert "is not rrl's" in rrl_command("report", f"runs={sweep}")[2]
+
+
+def test_evaluations_of_other_policies_or_episodes_are_not_pooled_and_survive_a_resume(rrl_command, inline_jobs):
+    sweep = rrl.train(["-m", *pendulum("env.corrupt.flicker=0,0.3")])
+    for keys in ({"env.corrupt.flicker": 0.6}, {"seed": 7}, {"seed": 8}):
+        rrl.evaluate(sweep, keys)
+    run = next(Path(sweep).glob("*/result.json")).parent
+    assert rrl_command("resume", f"run={run}")[0] == 0
+    assert [len(group.runs) for group in group_runs(find_runs(Path(sweep))).groups] == [1] * 8
+    assert rrl_command("resume", f"run={run}", "train.steps=50")[0] == 0 and "evaluations" not in result_of(run)
+
+
+def test_the_benchmark_has_three_methods_on_four_tasks_however_often_it_is_evaluated(rrl_command, inline_jobs):
+    task = pendulum("env=pendulum", "env.d4rl_scale=hopper")
+    sweep = rrl.train(["-m", "sweep=pomdp", "hydra/launcher=basic", "seed=0", *task])
+    rrl.evaluate(sweep, {"eval.episodes": 3})
+    overall = aggregate(by_method_and_task(group_runs(find_runs(Path(sweep)))))
+    assert (len(overall.scores), len(overall.tasks), overall.left_out) == (3, 4, [])
+    assert all("eval.episodes=3" in task and task.count("corrupt") <= 1 for task in overall.tasks)
+
+
+def test_a_narrow_terminal_splits_no_number(report, rrl_command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    numbers = [set(re.findall(r"\d\d\.\d+", it)) for it in (report, rrl_command("report", "runs=runs")[1])]
+    assert numbers[0] == numbers[1]

@@ -185,7 +185,7 @@ def test_a_row_has_its_runs_name_and_every_setting_that_the_user_changed(rrl_com
     assert {"train.steps", "algo.gamma"} <= set(heading) and {row[-1] for row in rows} == {"long", "short"}
     rrl.train(pendulum("algo=cql", "algo.gamma=0.5", "out=other/cql"))
     rrl.train(pendulum("algo=bc", "out=other/bc"))
-    assert rrl_command("report", "runs=other")[1].split()[:4] == ["return", "algo", "algo.gamma", "finished"]
+    assert re.match(r"return +reward of a step +algo +algo.gamma +finished", rrl_command("report", "runs=other")[1])
 
 
 def test_a_closed_pipe_ends_in_one_line_and_the_files_are_written():

@@ -171,7 +171,7 @@ def _mask_order(labels: list[str], columns: tuple[str, ...]) -> list[int]:
 def _warn_of_typos(labels: Sequence[str], kind: str) -> None:
     """Spreadsheet errors such as #REF!, and labels that differ only in case or punctuation."""
     counts = Counter(filter(None, map(normalize_name, labels)))
-    if suspect := [label for label in labels if label[0] == "#" or counts[normalize_name(label)] > 1]:
+    if suspect := [label for label in labels if label.startswith("#") or counts[normalize_name(label)] > 1]:
         warn(f"Each of these counts as a separate {kind}: {format_names(suspect)}. Fix any typos.")
 
 
