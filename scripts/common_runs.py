@@ -1,6 +1,7 @@
 """Times the runs that people make, on one thread. docs/performance.md has the figures.
 
 python scripts/common_runs.py small      # whole processes beside those of the first release, in turns
+python scripts/common_runs.py waits      # acting, a sweep of tiny runs and a wide table, beside release 0.1.0
 python scripts/common_runs.py imagine    # imagined rollouts on HalfCheetah, beside the processor's peak rate
 python scripts/common_runs.py plant      # each command from the building's raw log to the verdict
 """

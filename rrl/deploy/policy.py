@@ -23,6 +23,7 @@ from rrl.data import Carry, Spec
 from rrl.data.table_columns import is_lost
 from rrl.deploy.acting import Choice, act, acting_carry
 from rrl.deploy.guard import guarded_act
+from rrl.deploy.traced import TracedStep
 from rrl.nn import Actor, PureNetwork, best_action, only_allowed
 from rrl.nn.changes import swap_activations, swapped_activations
 from rrl.nn.stored_weights import require_weights_fit
@@ -57,6 +58,9 @@ class Policy:
         self._actor = _in_precision(stock, torch.float64).requires_grad_(False).eval()
         self._actor.load_state_dict(weights)
         self._tensors: list[Tensor] = [*self._actor.parameters(), *self._actor.buffers()]
+        self._carry_shapes = {name: tuple(part.shape) for name, part in self.initial_carry().items()}
+        self._plugins = MEMORIES.plugin_of(model.name) + ACTORS.plugin_of(model.actor)
+        self._traced = TracedStep()
 
     @classmethod
     def of(cls, actor: Actor) -> "Policy":
@@ -158,7 +162,11 @@ class Policy:
             raise ValueError(f"The observation holds {fault} that would stay in the carry.{hint}")
 
         choose = self._choice(how, allowed, reward, carry, reset)
-        carry = act(self._actor, spec.centered(spec.raw_tensors(observation)), carry, torch.tensor(reset), choose)
+        step, frames = partial(act, self._actor, how=choose), spec.centered(spec.raw_tensors(observation))
+        # A replay would not see another mask or reward, or the state that a plug-in keeps in Python.
+        if not (any(how) or self._plugins or self._model.reads_rewards) and allowed is None:
+            step = partial(self._traced, step)
+        carry = step(frames, carry, torch.from_numpy(reset.copy()))
         if (
             "age" in carry
             and (lost := is_lost(carry["age"], spec.table.hold).reshape(-1, len(spec.needed_entries))).any()
@@ -263,7 +271,7 @@ class Policy:
                 raise ValueError(f"{problem}: pass the whole observation, hidden entries included.")
         if len(set(batch_shapes.values())) > 1:
             raise ValueError(f"The observation's parts have different batch shapes: {batch_shapes}.")
-        expected = {name: tuple(part.shape) for name, part in self.initial_carry(*batch_shape).items()}
+        expected = {name: (*batch_shape, *shape) for name, shape in self._carry_shapes.items()}
         found = {name: tuple(part.shape) for name, part in carry.items()} if isinstance(carry, dict) else carry
         if not isinstance(found, dict) or found != expected:
             problem = f"The carry is {found}, but observations with batch shape {batch_shape} need {expected}."
@@ -276,8 +284,8 @@ class Policy:
         }
         content: dict[str, Any] = {"spec": self.spec.to_dict(), "model": asdict(self._model), "weights": weights}
         content |= {"swaps": self._swaps} if self._swaps else {}
-        if plugins := MEMORIES.plugin_of(self._model.name) + ACTORS.plugin_of(self._model.actor):
-            content["plugins"] = plugins  # so that loading can name a missing plugin
+        if self._plugins:
+            content["plugins"] = self._plugins  # so that loading can name a missing plugin
         save_tensors(path, FORMAT, FORMAT_VERSION, content)
 
 
