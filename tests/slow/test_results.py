@@ -85,3 +85,9 @@ def test_discrete_cql_triples_the_generated_cartpole_data():
 )
 def test_a_memory_learns_popgym_from_random_play(task, goal):
     assert result_of(rrl.train([f"env=popgym-{task}-random", "model=gru", "device=cpu"]))["return_mean"] > goal
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_memory_bridges_a_delay_and_lost_frames(seed):
+    task = ["algo=td3_bc", "env=pendulum-mixed", "env.corrupt.delay=3", "env.corrupt.flicker=0.3", "train.steps=6000"]
+    assert final_return(*task, "model=gru", f"seed={seed}") > final_return(*task, "model=mlp", f"seed={seed}") + 100

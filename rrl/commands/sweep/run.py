@@ -12,7 +12,7 @@ from rrl.commands.report.text import terminal_table
 from rrl.commands.sweep.job import is_done, objective
 from rrl.commands.sweep.launchers import launch
 from rrl.commands.sweep.plan import Planner, is_hydra_argument, require_grid, split_swept
-from rrl.commands.sweep.supervisor import JobSpec
+from rrl.commands.sweep.supervisor import JobSpec, close_servers
 from rrl.commands.sweep.sweepers import QUIET, configured_folder, is_search, run_sweeper, take_params
 from rrl.config.arguments import parse
 from rrl.config.compose import Composer
@@ -44,6 +44,8 @@ def run_sweep(arguments: Sequence[str], composer: Composer) -> Path:
     except ValueError as error:  # Optuna cannot name a best trial if none has finished
         if isinstance(error, UserError) or not sweep.jobs or any(map(is_done, sweep.jobs.values())):
             raise
+    finally:
+        close_servers()
     sweep.conclude()
     return folder.path
 

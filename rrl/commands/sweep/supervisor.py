@@ -2,11 +2,13 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext, suppress
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -15,7 +17,6 @@ from omegaconf import OmegaConf
 
 from rrl.config import Settings
 from rrl.core import how_process_ended, print_note
-from rrl.core.storage import open_to_append
 from rrl.runs import RunFolder
 
 POLL_SECONDS = 0.1
@@ -25,9 +26,9 @@ STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGINT, -signal.SI
 _START = """
 import json, signal, sys
 [signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN) for name in ("SIGINT", "SIGUSR2")]
-sys.path[:], job = json.loads(sys.stdin.readline())
+sys.path[:] = json.loads(sys.stdin.readline())
 from rrl.commands.sweep.job import serve
-sys.exit(serve(job))
+sys.exit(serve(int(sys.argv[1])))
 """
 
 
@@ -79,22 +80,75 @@ class Supervisor:
         return DelayedSubmission(self, job)
 
 
+class JobServer:
+    """A process that imports torch once, and forks a new one for each job in turn."""
+
+    def __init__(self, cwd: str, variables: dict[str, str]) -> None:
+        self.statuses, writer = os.pipe()
+        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": sys.__stderr__, "pass_fds": [writer]}
+        command = [sys.executable, "-c", _START, str(writer)]
+        self.process = subprocess.Popen(command, bufsize=0, cwd=cwd, env=variables, **streams)
+        os.close(writer)
+        self._send(json.dumps(list(map(str, sys.path))))
+
+    def _send(self, line: str) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(line.encode() + b"\n")
+
+    def run(self, job: JobSpec) -> int:
+        """Returns the exit status of the job's process, or the server's own if that has died."""
+        self._send(job.encode())
+        while not select.select([self.statuses], [], [], POLL_SECONDS)[0]:
+            if job.sweep_has_stopped():
+                self.stop()
+        return int(status) if (status := os.read(self.statuses, 16)) else self.process.wait()
+
+    def stop(self) -> None:
+        """Closes the pipe, at which a running job saves and exits, and waits for that."""
+        with self.process:
+            pass
+
+    def close(self) -> None:
+        self.stop()
+        os.close(self.statuses)
+
+
+_idle_servers = defaultdict[str, list[JobServer]](list)  # by the working folder and the environment
+
+
+def close_servers() -> None:
+    for servers in list(_idle_servers.values()):
+        with suppress(IndexError):
+            while True:
+                servers.pop().close()
+
+
+def _run_on_a_server(job: JobSpec) -> int:
+    variables = os.environ | job.variables
+    idle = _idle_servers[json.dumps([job.cwd, variables], sort_keys=True)]
+    try:
+        server = idle.pop()  # in one step, since the workers are threads
+    except IndexError:
+        server = JobServer(job.cwd, variables)
+    try:
+        status = server.run(job)
+    except BaseException:  # such as a requeue
+        server.close()
+        raise
+    if job.sweep_lock and server.process.poll() is None:
+        idle.append(server)
+    else:
+        server.close()
+    return status
+
+
 def run_process(job: JobSpec) -> int:
     """Returns the process's exit status."""
     folder = RunFolder(job.folder)
     folder.path.mkdir(parents=True, exist_ok=True)
     print_note(f"{folder.path.name}: started")
-    command, variables = [sys.executable, "-c", _START], os.environ | job.variables
-    with open_to_append(folder.log) if job.log_to_file else nullcontext() as log:
-        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log or sys.__stderr__, "stderr": log}
-        process = subprocess.Popen(command, bufsize=0, cwd=job.cwd, env=variables, **streams)
-        assert process.stdin
-        # Leaving this block, also for a requeue, closes the pipe. The job then saves and exits, and the block waits.
-        with process, suppress(BrokenPipeError):
-            process.stdin.write(json.dumps([list(map(str, sys.path)), job.encode()]).encode() + b"\n")
-            while process.poll() is None and not job.sweep_has_stopped():
-                time.sleep(POLL_SECONDS)
-    status = process.returncode
+    status = _run_on_a_server(job)
     if status and status not in STOPPED and (status < 0 or folder.status() != "failed"):
         job.fail(f"The job's process {how_process_ended(status)}.")
     with suppress(BrokenPipeError):

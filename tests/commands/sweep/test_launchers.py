@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -69,7 +71,7 @@ def test_jobs_save_and_end_with_their_sweep(number, workers):
     options = ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={workers}", "+hydra.job.env_set.MARK=7", "out=sweep"]
     with at_the_gate([*gated(), *options, "seed=0,1,2", "train.steps=100000"], workers) as sweep:
         others = psutil.Process(sweep.pid).children(recursive=True)
-        assert sum(process.environ().get("MARK") == "7" for process in others) == workers
+        assert sum(process.environ().get("MARK") == "7" for process in others if not process.children()) == workers
         (os.killpg if number == signal.SIGINT else os.kill)(sweep.pid, number)
         Path("gate").unlink()
         sweep.join(120)
@@ -124,3 +126,9 @@ def test_any_other_hydra_launcher_places_the_jobs(monkeypatch, inline_jobs):
     monkeypatch.setattr("rrl.commands.sweep.launchers.SERIAL", "another name")
     jobs = jobs_of(rrl.train(["-m", *pendulum("seed=0,1")]))
     assert inline_jobs == [job.name for job in jobs] and [result_of(job)["status"] for job in jobs] == ["finished"] * 2
+
+
+def test_the_jobs_server_leaves_cuda_alone_since_that_would_not_survive_its_forks():
+    spies = "; ".join(f"torch.cuda.{it} = lambda: os._exit(3)" for it in ("is_available", "device_count", "init"))
+    script = f"import os, torch; {spies}; from rrl.commands.sweep.job import serve; serve(1)"
+    assert subprocess.run([sys.executable, "-c", script], stdin=subprocess.DEVNULL, timeout=120).returncode == 0

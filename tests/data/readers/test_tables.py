@@ -15,6 +15,7 @@ from logs import write_csv
 from rrl.config import EnvConfig
 from rrl.core.errors import UserError
 from rrl.data.readers.tables.columns import assign_roles
+from rrl.data.readers.tables.read import _warn_of_typos
 from rrl.data.sources.load import load_dataset
 
 each_seed = pytest.mark.parametrize("seed", range(3))
@@ -314,6 +315,11 @@ def test_the_conventions_of_other_libraries():
     assert text("state,action,next_state,done / 1,0,2,0 / 2,0,None,1 / 5,0,6,0").episodes.lengths.tolist() == [2, 1]
     with pytest.raises(UserError, match=r"observation\.image holds binary"):
         read(write({"observation.image": np.array([b"x"]), "action": np.array([0])}, "log.parquet"))
+
+
+def test_an_empty_label_is_no_typo(capsys):
+    _warn_of_typos(["", "open"], "action")
+    assert not capsys.readouterr().err
 
 
 def test_labels_that_may_be_typos_are_pointed_out(capsys):
