@@ -37,12 +37,14 @@ def run_plant(controller: Controller, episodes: int, seed: int) -> dict[str, np.
 def onnx_controller(path: Path, episodes: int) -> Controller:
     session = onnxruntime.InferenceSession(path)
     carry = np.zeros((episodes, session.get_inputs()[1].shape[1]), np.float32)
+    applied = np.full(episodes, np.nan, np.float32)
 
     def act(position: np.ndarray) -> np.ndarray:
-        nonlocal carry
+        nonlocal carry, applied
         inputs = {"observation": position.astype(np.float32), "carry": carry, "first": np.zeros(episodes, bool)}
-        action, carry = session.run(None, inputs)
-        return action.reshape(episodes, 1)
+        action, carry, status = session.run(None, inputs | {"applied_action": applied})
+        applied = np.where(status == 2, np.float32(0), action)  # 2 is the guard's call to use your own fallback
+        return applied.reshape(episodes, 1)
 
     return act
 

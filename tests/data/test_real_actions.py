@@ -20,6 +20,7 @@ FAST += ["train.batch_size=64", "device=cpu", f"seed={SEED}", "eval.holdout=0"]
 
 def exported(run, observations, **inputs):
     session, rows = onnxruntime.InferenceSession(rrl.export(run)), len(observations)
+    inputs["applied_action"] = np.full((rows, *session.get_inputs()[3].shape[1:]), np.nan, "f4")
     carry = np.zeros((rows, session.get_inputs()[1].shape[1]), np.float32)
     return session.run(
         None, {"observation": np.float32(observations), "carry": carry, "first": np.ones(rows, bool)} | inputs
@@ -48,7 +49,7 @@ def test_with_no_actuator_the_rate_counts_from_the_last_action():
     rng = np.random.default_rng(0)
     data = {"obs": rng.normal(size=(60, 2)), "action": rng.uniform(-1, 1, (60, 2)), "reward": rng.random(60)}
     run = rrl.train(["algo=sac", "env.limits.rate=[0.05,null]", "env.limits.low=-0.5", *QUICK], data=data)
-    policy, session = rrl.load_policy(run), onnxruntime.InferenceSession(rrl.export(run))
+    policy, session = rrl.load_policy(run), onnxruntime.InferenceSession(rrl.export(run, guard=False))
     carry, flat, found = policy.initial_carry(), np.zeros((1, session.get_inputs()[1].shape[1]), "f4"), []
     for observation in 30 * rng.normal(size=(60, 2)):
         action, carry = policy.act(observation, carry, deterministic=False)
