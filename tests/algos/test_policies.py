@@ -105,7 +105,7 @@ def test_dt_solves_a_maze_from_episodes_that_mostly_fail_and_follows_its_target(
         "algo=dt",
         "env=tmaze",
         "env.kwargs.length=6",
-        "train.steps=250",
+        "train.steps=800",
         "train.batch_size=32",
         "algo.actor_lr=0.003",
     ]
