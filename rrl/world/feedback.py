@@ -44,10 +44,11 @@ def fit_feedback(series: Series, readings: np.ndarray, limits: ContinuousActions
         pull[:, entry] = single * (abs(single) * lengths > SIGNIFICANT * np.std(move - x @ single))
         # With no feedback, the readings follow the actions, and would fit the sums too. They do not predict a move.
         products, overfit = move * (x @ fitted), x.shape[1] * np.mean(move**2)
+        by_size = products.sum() > overfit + SIGNIFICANT * np.linalg.norm(products)
+        # A few kicks at changes of the set point outweigh all other moves, and alone are too few to be significant.
+        by_sign = np.sign(products).sum() > (x.shape[1] ** 0.5 + SIGNIFICANT) * np.count_nonzero(products) ** 0.5
         if move.any():
-            integrates.append(
-                error < static_error and products.sum() > overfit + SIGNIFICANT * np.linalg.norm(products)
-            )
+            integrates.append(error < static_error and (by_size or by_sign))
     level, change = np.split(weights[:-1], 2)
     move = np.linalg.norm(moves, axis=0) / max(len(moves), 1) ** 0.5
     return Feedback(level, change, weights[-1], move, pull[: len(level)], bool(integrates and all(integrates)))

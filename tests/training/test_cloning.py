@@ -78,3 +78,9 @@ def test_an_incremental_head_is_refused_where_it_cannot_work(settings, message):
     with pytest.raises(ValueError, match=message):
         rrl.train([*QUICK, *settings, "model.incremental=true", "env.reward=-obs", "out=out"], data=flow_loop(200))
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(("structure", "seed"), [("lag", 1), ("lag", 5), ("inverse", 15)])
+def test_an_integrator_shows_in_a_short_log_with_few_changes_of_the_set_point(structure, seed):
+    task = loop_task(structure, "setpoints", 4000, seed, roles=False)[1]
+    assert rrl.load_policy(rrl.train(task | {"algo": "bc", "train.steps": 1})).model.incremental
